@@ -11,7 +11,7 @@ from typing import Any
 import aiokafka.client
 import aiokafka.producer.sender
 import zstandard
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient
 from aiokafka.consumer.fetcher import PartitionRecords
@@ -163,6 +163,16 @@ class CommitWatch:
         except BaseException:
             self.retried |= isinstance(request, EndTxnRequest)
             raise
+
+
+def producer_identity(producer: AIOKafkaProducer) -> tuple[int, int]:
+    """The id that all writers with one transactional id share, and this writer's epoch."""
+    return producer._txn_manager.producer_id, producer._txn_manager.producer_epoch
+
+
+def add_to_transaction(producer: AIOKafkaProducer, partition: TopicPartition) -> None:
+    """The partition gets the transaction's marker, though nothing is sent to it."""
+    producer._txn_manager.maybe_add_partition_to_txn(partition)
 
 
 def denied_topics(producer: AIOKafkaProducer) -> BaseException | None:

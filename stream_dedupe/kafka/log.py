@@ -52,6 +52,15 @@ class Writer(Protocol):
     async def commit(self, group: str | None = None, offsets: Mapping[Partition, int] | None = None) -> None:
         """Commit, with a group's offsets. If this raises, the transaction may have committed all the same."""
 
+    async def left_open(self, partition: Partition, span: Span) -> Records:
+        """The records here that earlier writers with this id sent, and that no marker has followed."""
+
+    async def was_aborted(self, partition: Partition, span: Span) -> bool:
+        """Whether this id's first marker here is an abort."""
+
+    async def end_left_open(self, partition: Partition, *, commit: bool) -> None:
+        """Have a marker written, which decides what `left_open` found."""
+
 
 class Log(Protocol):
     """One connection to the cluster. Its readers and writers end with it."""

@@ -24,7 +24,7 @@ from stream_dedupe.records.batch import Origin, Records, batch_bytes
 from stream_dedupe.records.position import Partition
 
 _LONG_POLL_MS = 500
-_READ_COMMITTED = 1
+_READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
 _KEY, _VALUE, _HEADERS, _TIMESTAMP, _OFFSET = map(attrgetter, ["key", "value", "headers", "timestamp", "offset"])
 
 _Batches = Iterator[tuple[list[Any], int]]
@@ -79,10 +79,7 @@ class KafkaReader:
         wanted: dict[int, dict[Partition, int]] = defaultdict(dict)
         for partition, offset in self.positions.items():
             if partition not in self._paused:
-                leader = self._client.cluster.leader_for_partition(TopicPartition(*partition))
-                if leader is None or leader < 0:
-                    raise LeaderNotAvailableError(str(partition))
-                wanted[leader][partition] = offset
+                wanted[_leader(self._client, partition)][partition] = offset
         for leader, offsets in wanted.items():
             if leader not in self._fetching and self._fetched.keys().isdisjoint(offsets):
                 self._fetching[leader] = asyncio.create_task(self._fetch(leader, offsets, len(wanted)))
@@ -115,7 +112,7 @@ class KafkaReader:
                 for natives, next_offset in self._fetched[partition]:
                     if natives and natives[0].offset < position:
                         natives = [native for native in natives if native.offset >= position]
-                    room -= _append(records, natives)
+                    room -= append_natives(records, natives)
                     position = max(position, next_offset)
                     if room <= 0:
                         break
@@ -132,7 +129,29 @@ class KafkaReader:
         return batch
 
 
-def _append(records: Records, natives: list[Any]) -> int:
+async def fetch_uncommitted(client: AIOKafkaClient, partition: Partition, offset: int) -> list[Any]:
+    """Some of aiokafka's batches from this offset on, with markers and open transactions."""
+    topics = by_topic({partition: (offset, 2**20)})
+    response = await client.send(_leader(client, partition), FetchRequest(0, 0, 2**20, _READ_UNCOMMITTED, topics))
+    [(_, [(_, error_code, *_, data)])] = response.topics
+    if error_code:
+        raise for_code(error_code)(str(partition))
+    return list(iter(MemoryRecords(data or b"").next_batch, None))
+
+
+def is_abort(control_batch: Any) -> bool:
+    """Compaction may have left a marker's batch with no record in it."""
+    return any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in control_batch)
+
+
+def _leader(client: AIOKafkaClient, partition: Partition) -> int:
+    leader: int | None = client.cluster.leader_for_partition(TopicPartition(*partition))
+    if leader is None or leader < 0:
+        raise LeaderNotAvailableError(str(partition))
+    return leader
+
+
+def append_natives(records: Records, natives: list[Any]) -> int:
     """Returns the bytes that they count for."""
     keys, values, headers = list(map(_KEY, natives)), list(map(_VALUE, natives)), list(map(_HEADERS, natives))
     records.keys += keys
@@ -154,8 +173,7 @@ def _committed(records: MemoryRecords, aborted: list[tuple[int, int]]) -> _Batch
         while upcoming and upcoming[-1][1] < batch.next_offset:
             aborting.add(upcoming.pop()[0])
         if batch.is_control_batch:
-            # Compaction may have left a marker's batch with no record in it.
-            if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
+            if is_abort(batch):
                 aborting.discard(batch.producer_id)
             yield [], batch.next_offset
         elif batch.is_transactional and batch.producer_id in aborting:

@@ -29,7 +29,10 @@ async def read_spans(log: Log, spans: Mapping[Partition, Span]) -> AsyncIterator
             moved_at = now()
         elif now() - moved_at > STALL_TIMEOUT_S:
             partition, offset = next(iter(unread.items()))
-            raise UnavailableError(f"Reading {partition} is held up at offset {offset}, by an open transaction.")
+            raise UnavailableError(
+                f"Reading {partition} is held up at offset {offset}, by an open transaction. If that lasts, "
+                "`kafka-transactions.sh find-hanging` names its producer."
+            )
 
 
 async def partitions_of(log: Log, topics: list[str]) -> list[Partition]:

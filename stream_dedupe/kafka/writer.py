@@ -1,15 +1,18 @@
 """Producing whole batches, in a transaction or outside one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import UnknownTopicOrPartitionError
 
 from stream_dedupe.errors import UnavailableError
-from stream_dedupe.kafka.internals import CommitWatch, fill_batches
+from stream_dedupe.kafka.internals import CommitWatch, add_to_transaction, fill_batches, producer_identity
+from stream_dedupe.kafka.log import Span
+from stream_dedupe.kafka.reader import append_natives, fetch_uncommitted, is_abort
 from stream_dedupe.kafka.session import Session
-from stream_dedupe.records.batch import Messages
+from stream_dedupe.records.batch import Messages, Origin, Records
 from stream_dedupe.records.position import Partition
 
 TRANSACTION_TIMEOUT_S = 10
@@ -27,11 +30,11 @@ class Sender:
     async def send(self, batches: Mapping[Partition, Messages]) -> dict[Partition, int]:
         sizes = {topic: await self._batch_bytes(topic) for topic in {partition.topic for partition in batches}}
         for partition in batches:
-            await self._find(partition)
+            await self.find(partition)
         sends = [self._send(partition, messages, sizes[partition.topic]) for partition, messages in batches.items()]
         return dict(zip(batches, await asyncio.gather(*sends)))
 
-    async def _find(self, partition: Partition) -> None:
+    async def find(self, partition: Partition) -> None:
         if partition.number not in await self._producer.partitions_for(partition.topic):
             await self._producer.client.force_metadata_update()
             if partition.number not in await self._producer.partitions_for(partition.topic):
@@ -62,11 +65,7 @@ class KafkaWriter:
         topics = ", ".join(sorted({partition.topic for partition in batches}))
         async with self._session.call(f"write to {topics}", TRANSACTION_TIMEOUT_S):
             if not self._open:
-                if self._watch.retried:
-                    raise UnavailableError("A commit had to be retried, so its producer cannot be trusted again.")
-                if self._records_sent > MAX_RECORDS:
-                    raise UnavailableError("The producer has used up its sequence numbers.")
-                await self._producer.begin_transaction()
+                await self._begin()
                 self._open = True
             self._records_sent += sum(map(len, batches.values()))
             return await self._sender.send(batches)
@@ -78,3 +77,45 @@ class KafkaWriter:
                 await self._producer.send_offsets_to_transaction(committed, group)
             await self._producer.commit_transaction()
             self._open = False
+
+    async def left_open(self, partition: Partition, span: Span) -> Records:
+        _, epoch = producer_identity(self._producer)
+        records = Records()
+        async for batch in self._own_batches(partition, span):
+            if batch.is_control_batch:
+                records = Records()
+            elif batch.producer_epoch < epoch:
+                append_natives(records, list(batch))
+        records.origins = [Origin(*partition)] * len(records)
+        return records
+
+    async def was_aborted(self, partition: Partition, span: Span) -> bool:
+        async for batch in self._own_batches(partition, span):
+            if batch.is_control_batch:
+                return is_abort(batch)
+        return False
+
+    async def end_left_open(self, partition: Partition, *, commit: bool) -> None:
+        async with self._session.call(f"end a transaction in {partition}", TRANSACTION_TIMEOUT_S):
+            await self._begin()
+            add_to_transaction(self._producer, TopicPartition(*partition))
+            await (self._producer.commit_transaction() if commit else self._producer.abort_transaction())
+
+    async def _begin(self) -> None:
+        if self._watch.retried:
+            raise UnavailableError("A commit had to be retried, so its producer cannot be trusted again.")
+        if self._records_sent > MAX_RECORDS:
+            raise UnavailableError("The producer has used up its sequence numbers.")
+        await self._producer.begin_transaction()
+
+    async def _own_batches(self, partition: Partition, span: Span) -> AsyncIterator[Any]:
+        """The records and markers of this transactional id, whether committed or not."""
+        (producer_id, _), offset = producer_identity(self._producer), span.start
+        while offset < span.end:
+            async with self._session.call(f"read {partition}"):
+                await self._sender.find(partition)
+                batches = await fetch_uncommitted(self._producer.client, partition, offset)
+            for batch in batches:
+                if batch.producer_id == producer_id:
+                    yield batch
+            offset = batches[-1].next_offset if batches else span.end

@@ -20,7 +20,7 @@ from stream_dedupe.service.control import (
     read_control,
 )
 from stream_dedupe.service.deployment import Deployment
-from stream_dedupe.service.headers import seal
+from stream_dedupe.service.fence import seal
 from stream_dedupe.service.topics import Names, control_topic, ensure_topics, output_topics
 from stream_dedupe.sinks import drop_tables
 

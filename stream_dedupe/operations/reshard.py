@@ -19,7 +19,8 @@ from tqdm import tqdm
 from stream_dedupe.config.pipeline import Pipeline
 from stream_dedupe.config.settings import Config
 from stream_dedupe.errors import DedupeError
-from stream_dedupe.kafka.log import Cluster, Log
+from stream_dedupe.kafka.log import Cluster, Log, Span
+from stream_dedupe.kafka.scan import read_spans
 from stream_dedupe.operations.reset import state_topics_up_to
 from stream_dedupe.records.position import Partition, Position
 from stream_dedupe.service.control import (
@@ -33,8 +34,9 @@ from stream_dedupe.service.control import (
 )
 from stream_dedupe.service.deployment import Deployment, require_deployment
 from stream_dedupe.service.drain import drain_inboxes
+from stream_dedupe.service.fence import fence, seal
 from stream_dedupe.service.follower import Follower
-from stream_dedupe.service.headers import last_header, seal
+from stream_dedupe.service.headers import last_header
 from stream_dedupe.service.retry import keep_trying
 from stream_dedupe.service.topics import ensure_topics, state_topics
 from stream_dedupe.state import changelog
@@ -108,7 +110,7 @@ async def _retire(log: Log, old: Deployment, stores: list[Store]) -> list[Header
     await publish(log, old.names, Retiring(old.generation.number))
     # Fencing settles a seal that an earlier attempt left half committed.
     for shard in shards:
-        await log.writer(old.transactional_id(shard))
+        await fence(log, old, shard)
     if not any([(await last_header(log, old, shard)).sealed for shard in shards]):
         await drain_inboxes(log, old, stores)
     headers = []
@@ -132,9 +134,12 @@ async def _copy(log: Log, new: Deployment, stores: list[Store], old_headers: lis
                 sweep = replace(headers[shard].sweep, logged=headers[shard].sweep.logged + len(changes))
                 headers[shard] = replace(headers[shard], sweep=sweep)
             logged = {new.changelog(n): changelog.encode(changelog.pack(dealt[n]), headers[n], now_ms) for n in shards}
-            await writer.send(logged)
+            ends = await writer.send(logged)
             await writer.commit()
             bar.update(sum(map(len, dealt)))
+    # Should Kafka lose one of these markers, no shard could write it again: the transactional id is not theirs.
+    async for _ in read_spans(log, {partition: Span(end - 1, end) for partition, end in ends.items()}):
+        pass
 
 
 def _deal(stores: list[Store], shards: int) -> Iterator[list[Changes]]:

@@ -135,7 +135,7 @@ async def deploy(log: Log, kafka: KafkaSettings, pipeline: Pipeline) -> Deployme
 
 async def _check_intact(log: Log, deployment: Deployment, control: Control) -> None:
     try:
-        await _check_present(log, deployment.names, deployment.pipeline, deployment.generation)
+        await _check_present(log, deployment)
         await _check_not_emptied(log, deployment, control)
     except DamageError:
         # To a worker that was frozen since it read `control`, the topics that were retired meanwhile look lost.
@@ -161,9 +161,10 @@ def _state_lost(problem: str, pipeline: Pipeline) -> DamageError:
     )
 
 
-async def _check_present(log: Log, names: Names, pipeline: Pipeline, generation: Generation) -> None:
-    own, output = [names.changelog(generation.number), names.inbox(generation.number)], pipeline.output
-    needed = [*own, output] if output == generation.meaning["output"] else own
+async def _check_present(log: Log, deployment: Deployment) -> None:
+    pipeline = deployment.pipeline
+    own, output = [deployment.changelog(0).topic, deployment.inbox(0).topic], pipeline.output
+    needed = [*own, output] if output == deployment.generation.meaning["output"] else own
     if len(existing := await log.partition_counts(needed)) < len(needed):
         # The broker that was asked may not have heard of a new topic yet.
         await asyncio.sleep(_METADATA_LAG_S)

@@ -1,8 +1,4 @@
-"""Reading and writing changelog headers from outside a running shard."""
-
-import time
-
-from msgspec.structs import replace
+"""Reading a changelog's header from outside a running shard."""
 
 from stream_dedupe.kafka.log import Log, Span
 from stream_dedupe.kafka.scan import read_spans
@@ -23,11 +19,3 @@ async def last_header(log: Log, deployment: Deployment, shard: int) -> Header:
             found = next((header for _, header, _ in changelog.Decoder().feed(headers)), found)
         end, step = start, step * 4
     return found or deployment.generation.first_header()
-
-
-async def seal(log: Log, deployment: Deployment, shard: int) -> None:
-    """Fence the shard's owner and end its changelog. A shard that restores a seal stops."""
-    writer = await log.writer(deployment.transactional_id(shard))
-    header = replace(await last_header(log, deployment, shard), sealed=True)
-    await writer.send({deployment.changelog(shard): changelog.encode(b"", header, int(time.time() * 1000))})
-    await writer.commit()

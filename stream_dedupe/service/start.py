@@ -9,6 +9,7 @@ from stream_dedupe.errors import DamageError, DedupeError, UnavailableError
 from stream_dedupe.kafka.log import Log, Span, Writer
 from stream_dedupe.service.control import Control
 from stream_dedupe.service.deployment import Deployment
+from stream_dedupe.service.fence import fence
 from stream_dedupe.service.follower import Follower
 from stream_dedupe.service.positions import resume_positions
 from stream_dedupe.state.changelog import Header
@@ -26,7 +27,7 @@ async def take_over(
 ) -> Start:
     """Fences any other owner of the shard. `report` hears how the restore is going."""
     # The writer comes first: once the last owner's transaction is settled, the changelog's end is final.
-    writer = await log.writer(deployment.transactional_id(shard))
+    writer = await fence(log, deployment, shard)
     control = await deployment.read_control(log)
     span = await follower.catch_up(log, control, report)
     if follower.header.sealed:
@@ -45,7 +46,7 @@ async def take_over(
         # A waived gap may have moved a position back, so each mark starts again from its position.
         inputs = [partition for partition in positions if partition != deployment.inbox(shard)]
         marks = marks | {at: (positions[at].next_offset, marks.get(at, (0, 0))[1]) for at in inputs}
-    return Start(writer, control, replace(header, positions=positions, marks=marks))
+    return Start(writer, control, replace(header, positions=positions, marks=marks, written={}))
 
 
 def _whole_header(follower: Follower, span: Span, control: Control, name: str) -> Header:

@@ -57,20 +57,25 @@ class Committer:
     log: Log
     writer: Writer
     follower: Follower
+    written: dict[Partition, int] = field(default_factory=dict)
 
     async def commit(self, transaction: Transaction, committed: Callable[[Transaction], None]) -> dict[Partition, int]:
         """Returns the next offset of each partition written. After an error, only the changelog knows the outcome."""
         logged = transaction.relogged | transaction.changes if transaction.relogged else transaction.changes
         packed, sweep = changelog.pack(logged), transaction.header.sweep
         sweep = replace(sweep, logged=sweep.logged + weight(len(logged), len(packed)))
-        header = replace(transaction.header, sweep=sweep, state_bytes=self.follower.store.size_bytes())
-        partition = self.deployment.changelog(self.shard)
-        transaction.batches[partition] = changelog.encode(packed, header, transaction.now_ms)
+        partition, now_ms = self.deployment.changelog(self.shard), transaction.now_ms
+        transaction.batches.add(partition, changelog.encode(packed, None, now_ms))
 
         # A crash up to the commit leaves a transaction that the next writer aborts, so none of it happened.
         next_offsets = await self.writer.send(transaction.batches)
         if transaction.reports:
-            await self._send_reports(transaction)
+            next_offsets |= await self._send_reports(transaction)
+        # The header goes last, so it shows that its transaction is whole.
+        self.written = self.written | {at: end for at, end in next_offsets.items() if at != partition}
+        state_bytes = self.follower.store.size_bytes()
+        header = replace(transaction.header, written=self.written, sweep=sweep, state_bytes=state_bytes)
+        next_offsets |= await self.writer.send({partition: changelog.encode(b"", header, now_ms)})
         await self.writer.commit(self.deployment.names.group, self._offsets(header))
         committed(transaction)
         # Kafka goes first: a key that is remembered but was never delivered is a record lost for good.
@@ -83,7 +88,7 @@ class Committer:
             offsets[Partition(self.deployment.pipeline.rejected_topic, 0)] = header.replayed
         return offsets
 
-    async def _send_reports(self, transaction: Transaction) -> None:
+    async def _send_reports(self, transaction: Transaction) -> dict[Partition, int]:
         """A report says where the output ends, so that a sink knows when it has read the whole load."""
         pipeline = self.deployment.pipeline
         count = (await self.log.partition_counts([pipeline.output])).get(pipeline.output, 1)
@@ -93,4 +98,4 @@ class Committer:
         for report in transaction.reports:
             key = str(report.get("load_id")).encode(errors="backslashreplace")
             messages.add(key, dumps(report | {"positions": positions}), transaction.now_ms)
-        await self.writer.send({Partition(pipeline.loads_topic, 0): messages})
+        return await self.writer.send({Partition(pipeline.loads_topic, 0): messages})

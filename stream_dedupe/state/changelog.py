@@ -44,6 +44,8 @@ class Header(Struct, frozen=True, kw_only=True):
     settings_digest: str
     seed: int
     positions: dict[Partition, Position] = {}
+    written: dict[Partition, int] = {}
+    """Where this writer's records end in each partition, as of this transaction."""
     files: dict[str, bytes] = {}
     """For each source, the file being read and the row reached."""
     marks: dict[Partition, tuple[int, int]] = {}
@@ -68,12 +70,13 @@ def pack(changes: Changes) -> bytes:
     return msgspec.msgpack.encode(changes) if changes else b""
 
 
-def encode(packed: bytes, header: Header, now_ms: int) -> Messages:
-    """The records of one transaction, given what `pack` made of its changes."""
+def encode(packed: bytes, header: Header | None, now_ms: int) -> Messages:
+    """The records for what `pack` made of a transaction's changes, and for its header unless that is to follow."""
     messages = Messages()
     for start in range(0, len(packed), _PART_BYTES):
         messages.add(None, packed[start : start + _PART_BYTES], now_ms)
-    messages.add(_HEADER_KEY, msgspec.msgpack.encode(header), now_ms)
+    if header:
+        messages.add(_HEADER_KEY, msgspec.msgpack.encode(header), now_ms)
     return messages
 
 

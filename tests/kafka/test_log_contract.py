@@ -130,6 +130,22 @@ async def test_a_new_writer_aborts_and_fences_the_last(cluster, log, topic, firs
     assert await committed(log, first) == "ab"
 
 
+async def test_a_writer_tells_how_the_transactions_of_its_id_ended(log, topic, first):
+    stranger, last = await log.writer(f"{topic}-other"), await log.writer(topic)
+    await stranger.send({first: messages("s")})
+    await last.send({first: messages("a")})
+    await last.commit()
+    await last.send({first: messages("x")})
+    writer = await log.writer(topic)
+    assert [await writer.was_aborted(first, Span(start, 5)) for start in (0, 2, 3, 5)] == [False, False, True, False]
+    assert not await writer.left_open(first, Span(0, 5))
+
+    await writer.end_left_open(first, commit=False)
+    await stranger.commit()
+    assert await read_until(await log.reader({first: 0}), first, 7) == [b"s", b"a"]
+    assert await writer.was_aborted(first, Span(5, 7))
+
+
 async def test_an_idle_writer_is_fenced_too(cluster, log, topic, first):
     async with cluster.connect() as other:
         zombie = await other.writer(topic)

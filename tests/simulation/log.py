@@ -20,8 +20,11 @@ TRANSACTION_TIMEOUT_S = 10
 
 @dataclass(eq=False)
 class Transaction:
+    producer: object = field(default_factory=object)
+    epoch: int = 0
     outcome: str | None = None
     segments: dict = field(default_factory=dict)
+    """Those that are still to get its marker."""
     group_offsets: dict = field(default_factory=dict)
 
 
@@ -30,10 +33,14 @@ class Entry:
     message: tuple | None
     """Key, value, timestamp and headers. None for a transaction's marker."""
     transaction: Transaction | None
+    marked: str | None = None
+    """The kind of the producer's next marker here. It is what readers go by."""
 
     @property
     def is_visible(self):
-        return self.message is not None and (self.transaction is None or self.transaction.outcome == "committed")
+        if self.message is None or self.transaction is None:
+            return self.message is not None
+        return (self.marked or self.transaction.outcome) == "committed"
 
 
 @dataclass
@@ -50,9 +57,13 @@ class Segment:
 
 
 class Broker:
-    """`marker_delay` gives the time from a commit to each of its markers, as Kafka writes those afterwards."""
+    """`marker_delay` gives the time from a commit to each of its markers, as Kafka writes those afterwards.
 
-    def __init__(self, marker_delay=lambda: 0):
+    `loses_marker` is asked for each marker that is still due when its writer fails or is fenced.
+    """
+
+    def __init__(self, marker_delay=lambda: 0, loses_marker=lambda: False):
+        self.loses_marker = loses_marker
         self.topics = {}
         self.settings = {}
         self.groups = {}
@@ -87,15 +98,18 @@ class Broker:
             transaction.outcome = outcome
             for group, offsets in transaction.group_offsets.items() if outcome == "committed" else ():
                 self.groups.setdefault(group, {}).update(offsets)
-            for segment in transaction.segments.values():
-                asyncio.get_running_loop().call_later(self._marker_delay(), self._mark, transaction, segment)
+            for partition in transaction.segments:
+                asyncio.get_running_loop().call_later(self._marker_delay(), self._mark, transaction, partition)
 
     def write_markers(self, transaction):
-        for segment in transaction.segments.values():
-            self._mark(transaction, segment)
+        for partition in list(transaction.segments):
+            self._mark(transaction, partition)
 
-    def _mark(self, transaction, segment):
-        if segment.open.pop(transaction, None) is not None:
+    def _mark(self, transaction, partition):
+        if segment := transaction.segments.pop(partition, None):
+            for ended in [one for one in segment.open if one.producer == transaction.producer]:
+                for entry in segment.entries[segment.open.pop(ended) :]:
+                    entry.marked = transaction.outcome if entry.transaction is ended else entry.marked
             segment.entries.append(Entry(None, transaction))
             self._wake()
 
@@ -124,12 +138,19 @@ class MemoryCluster:
     @asynccontextmanager
     async def connect(self):
         await self.hook("connect")
-        yield MemoryLog(self)
+        log = MemoryLog(self)
+        try:
+            yield log
+        except BaseException:
+            for writer in log.writers:
+                writer.lose_markers()
+            raise
 
 
 class MemoryLog:
     def __init__(self, cluster):
         self._cluster, self._broker, self._hook = cluster, cluster.broker, cluster.hook
+        self.writers = []
 
     async def partition_counts(self, topics):
         await self._hook("ask")
@@ -194,7 +215,8 @@ class MemoryLog:
         await self._hook("before fence")
         if last := self._broker.writers.get(transactional_id):
             last.fence()
-        writer = self._broker.writers[transactional_id] = MemoryWriter(self._cluster)
+        writer = self._broker.writers[transactional_id] = MemoryWriter(self._cluster, transactional_id, last)
+        self.writers.append(writer)
         await self._hook("after fence")
         return writer
 
@@ -261,16 +283,23 @@ class MemoryReader:
 
 
 class MemoryWriter:
-    def __init__(self, cluster):
+    def __init__(self, cluster, transactional_id, predecessor):
         self._broker, self._hook = cluster.broker, cluster.hook
+        self._id, self.epoch = transactional_id, predecessor.epoch + 1 if predecessor else 0
         self._transaction = None
         self._fenced = False
 
     def fence(self):
         self._fenced = True
         if self._transaction:
+            self.lose_markers()
             self._broker.end(self._transaction, "aborted")
             self._broker.write_markers(self._transaction)
+
+    def lose_markers(self):
+        if transaction := self._transaction:
+            due = transaction.segments.items()
+            transaction.segments = {partition: segment for partition, segment in due if not self._broker.loses_marker()}
 
     async def send(self, batches):
         await self._hook("before send")
@@ -289,13 +318,39 @@ class MemoryWriter:
         self._broker.end(transaction, "committed")
         await self._hook("after commit")
 
+    async def left_open(self, partition, span):
+        segment, records = self._broker.segment(partition), Records()
+        for offset in range(*span):
+            entry = segment.entries[offset]
+            if entry.transaction in segment.open and self._is_own(entry) and entry.transaction.epoch < self.epoch:
+                records.add(*entry.message)
+                records.offsets.append(offset)
+        records.origins = [Origin(*partition)] * len(records)
+        return records
+
+    async def was_aborted(self, partition, span):
+        await self._hook("ask")
+        entries = self._broker.segment(partition).entries[slice(*span)]
+        markers = [entry.transaction.outcome for entry in entries if entry.message is None and self._is_own(entry)]
+        return markers[:1] == ["aborted"]
+
+    async def end_left_open(self, partition, *, commit):
+        await self._hook("before marker")
+        transaction = self._open()
+        transaction.segments[partition] = self._broker.segment(partition)
+        self._broker.end(transaction, "committed" if commit else "aborted")
+        await self._hook("after marker")
+
+    def _is_own(self, entry):
+        return entry.transaction is not None and entry.transaction.producer == self._id
+
     def _open(self):
         if self._fenced:
             raise UnavailableError("The writer was fenced.")
         if self._transaction is None or self._transaction.outcome:
             if self._transaction:
                 self._broker.write_markers(self._transaction)
-            self._transaction = Transaction()
+            self._transaction = Transaction(self._id, self.epoch)
             asyncio.get_running_loop().call_later(TRANSACTION_TIMEOUT_S, self._time_out, self._transaction)
         return self._transaction
 

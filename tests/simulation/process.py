@@ -25,7 +25,8 @@ SWEEP_POINTS = [
     "after trim",
 ]
 PURGE_POINTS = ["before purge", "after purge"]
-POINTS = COMMIT_POINTS + RESTORE_POINTS + SWEEP_POINTS + PURGE_POINTS
+MARKER_POINTS = ["before marker", "after marker"]
+POINTS = COMMIT_POINTS + MARKER_POINTS + RESTORE_POINTS + SWEEP_POINTS + PURGE_POINTS
 
 _MEMORY = Memory(16 * 2**20)
 _LAST_STEP = ContextVar("last_step", default="")

@@ -5,10 +5,11 @@ from itertools import count
 import pytest
 
 from stream_dedupe.errors import DamageError
-from stream_dedupe.service import upkeep
+from stream_dedupe.service import fence, upkeep
 from stream_dedupe.service.deployment import Deployment
 from stream_dedupe.service.transaction import Committer
 from stream_dedupe.state.sweep import Slice, Sweep
+from tests.simulation.log import MemoryWriter
 from tests.simulation.run import simulate, under_faults
 from tests.simulation.stories import STORIES
 
@@ -24,6 +25,21 @@ def store_before_commit(patch):
 def no_fencing(patch):
     ids = count()
     patch(Deployment, "transactional_id", lambda self, shard: str(next(ids)))
+    patch(MemoryWriter, "lose_markers", lambda self: None)
+
+
+def lost_markers_left_alone(patch):
+    async def left_open(log, writer, partitions, left_open=fence._left_open):
+        return await left_open(log, writer, [at for at in partitions if "changelog" in at.topic])
+
+    patch(fence, "_left_open", left_open)
+
+
+def commit_that_ignores_aborts_elsewhere(patch):
+    async def was_aborted(self, partition, span):
+        return False
+
+    patch(MemoryWriter, "was_aborted", was_aborted)
 
 
 def trim_before_the_sweep_ends(patch):
@@ -51,6 +67,8 @@ def clock_that_ignores_backlogs(patch):
     [
         (store_before_commit, "exact", "were kept"),
         (no_fencing, "exact", "lost or repeated"),
+        (lost_markers_left_alone, "exact", "lost or repeated"),
+        (commit_that_ignores_aborts_elsewhere, "exact", "lost or repeated"),
         (trim_before_the_sweep_ends, "window", "was trimmed"),
         (sweep_that_skips_an_entry, "latest", "differs from its changelog|were kept"),
         (clock_that_ignores_backlogs, "window-2-shards", "were kept"),

@@ -27,12 +27,12 @@ def test_a_worker_frozen_while_it_starts_takes_no_trimming_for_damage():
 
 
 def test_a_worker_frozen_while_it_starts_takes_no_reshard_for_damage():
-    async def check_present(log, names, pipeline, generation, check=deployment._check_present):
-        process = PROCESS.get(None)
-        if process and process.disk and process.world.struck["reshard"] and generation.number == 1:
+    async def check_present(log, deployed, check=deployment._check_present):
+        process, names = PROCESS.get(None), deployed.names
+        if process and process.disk and process.world.struck["reshard"] and deployed.generation.number == 1:
             late.append(process)
             await process.world.until(lambda: names.changelog(1) not in process.world.broker.topics, "the reshard")
-        await check(log, names, pipeline, generation)
+        await check(log, deployed)
 
     late = []
     with patch.object(deployment, "_check_present", check_present):

@@ -89,7 +89,8 @@ class Group:
 class World:
     def __init__(self, seed, folder, hosts=None):
         random = self.random = Random(seed)
-        self.broker = Broker(marker_delay=lambda: random.choice([0, 0.001, 0.02]))
+        marker_loss = random.choice([0, 0.3, 0.7])
+        self.broker = Broker(lambda: random.choice([0, 0.001, 0.02]), lambda: random.random() < marker_loss)
         self.cluster = MemoryCluster(self.broker)
         """For the test's own use: it meets no faults."""
         self.group = Group()
