@@ -55,8 +55,8 @@ class Writer(Protocol):
     async def left_open(self, partition: Partition, span: Span) -> Records:
         """The records here that earlier writers with this id sent, and that no marker has followed."""
 
-    async def was_aborted(self, partition: Partition, span: Span) -> bool:
-        """Whether this id's first marker here is an abort."""
+    async def first_marker(self, partition: Partition, span: Span) -> bool | None:
+        """Whether this id's first marker here is a commit. None if it has none."""
 
     async def end_left_open(self, partition: Partition, *, commit: bool) -> None:
         """Have a marker written, which decides what `left_open` found."""

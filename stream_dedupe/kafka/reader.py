@@ -130,13 +130,15 @@ class KafkaReader:
 
 
 async def fetch_uncommitted(client: AIOKafkaClient, partition: Partition, offset: int) -> list[Any]:
-    """Some of aiokafka's batches from this offset on, with markers and open transactions."""
-    topics = by_topic({partition: (offset, 2**20)})
-    response = await client.send(_leader(client, partition), FetchRequest(0, 0, 2**20, _READ_UNCOMMITTED, topics))
-    [(_, [(_, error_code, *_, data)])] = response.topics
-    if error_code:
-        raise for_code(error_code)(str(partition))
-    return list(iter(MemoryRecords(data or b"").next_batch, None))
+    """One or more of aiokafka's batches from this offset on, with markers and open transactions."""
+    request = FetchRequest(_LONG_POLL_MS, 1, 2**20, _READ_UNCOMMITTED, by_topic({partition: (offset, 2**20)}))
+    while True:
+        # A fetch that is over its quota is answered with no topics.
+        for _, [(_, error_code, *_, data)] in (await client.send(_leader(client, partition), request)).topics:
+            if error_code:
+                raise for_code(error_code)(str(partition))
+            if batches := list(iter(MemoryRecords(data or b"").next_batch, None)):
+                return batches
 
 
 def is_abort(control_batch: Any) -> bool:

@@ -89,11 +89,11 @@ class KafkaWriter:
         records.origins = [Origin(*partition)] * len(records)
         return records
 
-    async def was_aborted(self, partition: Partition, span: Span) -> bool:
+    async def first_marker(self, partition: Partition, span: Span) -> bool | None:
         async for batch in self._own_batches(partition, span):
             if batch.is_control_batch:
-                return is_abort(batch)
-        return False
+                return not is_abort(batch)
+        return None
 
     async def end_left_open(self, partition: Partition, *, commit: bool) -> None:
         async with self._session.call(f"end a transaction in {partition}", TRANSACTION_TIMEOUT_S):
@@ -118,4 +118,4 @@ class KafkaWriter:
             for batch in batches:
                 if batch.producer_id == producer_id:
                     yield batch
-            offset = batches[-1].next_offset if batches else span.end
+            offset = batches[-1].next_offset

@@ -7,6 +7,7 @@ which kind is right, because a header is its transaction's last record and says 
 
 import logging
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -22,6 +23,10 @@ from stream_dedupe.state import changelog
 
 logger = logging.getLogger(__name__)
 
+Ends = dict[Partition, int]
+Verdict = bool | None
+"""Whether to commit. None if that cannot be told, or if one marker would decide transactions of both kinds."""
+
 
 async def fence(log: Log, deployment: Deployment, shard: int) -> Writer:
     """The shard's only writer. All that earlier ones wrote is committed or aborted, in every partition alike."""
@@ -29,18 +34,18 @@ async def fence(log: Log, deployment: Deployment, shard: int) -> Writer:
     topics = [own.topic, deployment.inbox(shard).topic, *(topic.name for topic in output_topics(deployment.pipeline))]
     partitions = await partitions_of(log, topics)
     while left := await _left_open(log, writer, [at for at in partitions if at == own or at.topic != own.topic]):
-        # The changelog goes first and alone, as the others follow what it has committed.
         written = (await last_header(log, deployment, shard)).written
+        # The changelog goes first and alone, as the others follow what it has committed.
         if own in left:
             verdicts = {own: await _judge_changelog(log, writer, left[own], written)}
         else:
-            verdicts = {at: {offset < written.get(at, 0) for offset in left[at].offsets} for at in left}
-        for partition, [commit, *disagreement] in verdicts.items():
-            if disagreement:
+            verdicts = {at: _agreed(offset < written.get(at, 0) for offset in left[at].offsets) for at in left}
+        for partition, commit in verdicts.items():
+            if commit is None:
                 raise DamageError(
-                    f"Kafka has merged a committed and an aborted transaction in {partition}, from offset "
-                    f"{left[partition].offsets[0]}. Upgrade brokers of release 4.3.0 or 4.4.0, and start over with "
-                    f"`stream-dedupe reset CONFIG {deployment.pipeline.name}`."
+                    f"Kafka left the records of {partition} undecided from offset {left[partition].offsets[0]}, and "
+                    "neither a commit nor an abort is known to be right. Upgrade brokers of release 4.3.0 or 4.4.0, "
+                    f"and start over with `stream-dedupe reset CONFIG {deployment.pipeline.name}`."
                 )
             logger.warning(
                 "Kafka lost a marker in %s. Writing the %s again.", partition, "commit" if commit else "abort"
@@ -63,13 +68,27 @@ async def _left_open(log: Log, writer: Writer, partitions: list[Partition]) -> d
     return {partition: records for partition, records in found.items() if records}
 
 
-async def _judge_changelog(log: Log, writer: Writer, records: Records, written: dict[Partition, int]) -> set[bool]:
-    """Whether to commit, for each transaction in the records. One that is whole and nowhere aborted is committed."""
-    transactions = list(changelog.Decoder().feed(records))
-    verdicts = set() if transactions and transactions[-1][2] > records.offsets[-1] else {False}
-    for _, header, _ in transactions:
+async def _judge_changelog(log: Log, writer: Writer, records: Records, written: Ends) -> Verdict:
+    """`written` is from the last committed header."""
+    verdicts, judged_to = [], 0
+    for _, header, next_offset in changelog.Decoder().feed(records):
         ends = {partition: end for partition, end in header.written.items() if end != written.get(partition)}
-        spans, written = await log.spans(ends), header.written
-        aborted = [await writer.was_aborted(at, Span(max(ends[at], spans[at].start), spans[at].end)) for at in ends]
-        verdicts.add(not any(aborted))
-    return verdicts
+        verdicts.append(await _judge_whole(log, writer, ends))
+        written, judged_to = header.written, next_offset
+    lacks_header = judged_to <= records.offsets[-1]
+    return _agreed([*verdicts, False] if lacks_header else verdicts)
+
+
+async def _judge_whole(log: Log, writer: Writer, ends: Ends) -> Verdict:
+    """A whole transaction ends as it did elsewhere. If it ended nowhere, a state folder may hold it, so it commits."""
+    spans = await log.spans(ends)
+    for partition, (start, end) in spans.items():
+        if (commit := await writer.first_marker(partition, Span(max(start, ends[partition]), end))) is not None:
+            return commit
+    markers_may_be_gone = any(not start <= ends[partition] <= end for partition, (start, end) in spans.items())
+    return None if markers_may_be_gone else True
+
+
+def _agreed(verdicts: Iterable[Verdict]) -> Verdict:
+    first, *others = set(verdicts)
+    return None if others else first

@@ -137,13 +137,13 @@ async def test_a_writer_tells_how_the_transactions_of_its_id_ended(log, topic, f
     await last.commit()
     await last.send({first: messages("x")})
     writer = await log.writer(topic)
-    assert [await writer.was_aborted(first, Span(start, 5)) for start in (0, 2, 3, 5)] == [False, False, True, False]
+    assert [await writer.first_marker(first, Span(start, 5)) for start in (0, 2, 3, 5)] == [True, True, False, None]
     assert not await writer.left_open(first, Span(0, 5))
 
     await writer.end_left_open(first, commit=False)
     await stranger.commit()
     assert await read_until(await log.reader({first: 0}), first, 7) == [b"s", b"a"]
-    assert await writer.was_aborted(first, Span(5, 7))
+    assert await writer.first_marker(first, Span(5, 7)) is False
 
 
 async def test_an_idle_writer_is_fenced_too(cluster, log, topic, first):

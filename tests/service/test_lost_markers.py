@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import pytest
 from aiokafka.producer.transaction_manager import TransactionManager
+from confluent_kafka import TopicPartition
 
 from stream_dedupe.errors import DedupeError
 from stream_dedupe.kafka.writer import KafkaWriter
@@ -81,8 +82,21 @@ def test_a_commit_and_an_abort_that_kafka_has_merged_stop_the_pipeline(pipeline,
     with losing_markers(p, [place], ["commit", "crash before the commit"]):
         refusal(p.config)
 
-    assert "has merged a committed and an aborted transaction" in refusal(p.config)
+    assert "neither a commit nor an abort" in refusal(p.config)
     command("reset", p.config, p.name, "--yes")
     catch_up(p.config)
     p.broker.settle(p.output)
     assert sorted(row["n"] for row in p.values()) == [0, 1, 2, 3, 100, 101]
+
+
+def test_a_transaction_whose_other_markers_were_trimmed_is_not_guessed_at(pipeline):
+    p = pipeline(partitions=2)
+    send_rows(p, range(4))
+    with losing_markers(p, ["changelog"], ["crash before the commit"]):
+        refusal(p.config)
+    p.broker.producer(**{"transactional.id": f"dedupe.{p.name}.1.0"}).init_transactions(30)
+    ends = [TopicPartition(p.output, number, end) for number, end in enumerate(p.broker.ends(p.output))]
+    for trim in p.broker.admin.delete_records(ends).values():
+        trim.result()
+
+    assert "neither a commit nor an abort" in refusal(p.config)

@@ -23,6 +23,7 @@ class Transaction:
     producer: object = field(default_factory=object)
     epoch: int = 0
     outcome: str | None = None
+    forwards: bool = False
     segments: dict = field(default_factory=dict)
     """Those that are still to get its marker."""
     group_offsets: dict = field(default_factory=dict)
@@ -88,6 +89,7 @@ class Broker:
         if transaction:
             segment.open.setdefault(transaction, len(segment.entries))
             transaction.segments[partition] = segment
+            transaction.forwards |= "inbox" in partition.topic
         segment.entries += [Entry(message, transaction) for message in messages]
         self._wake()
         return len(segment.entries)
@@ -297,9 +299,11 @@ class MemoryWriter:
             self._broker.write_markers(self._transaction)
 
     def lose_markers(self):
-        if transaction := self._transaction:
-            due = transaction.segments.items()
-            transaction.segments = {partition: segment for partition, segment in due if not self._broker.loses_marker()}
+        """A transaction that forwards keeps its changelog's: once the inbox is trimmed, that loss stops a pipeline."""
+        transaction = self._transaction or Transaction()
+        for partition in list(transaction.segments):
+            if not (transaction.forwards and "changelog" in partition.topic) and self._broker.loses_marker():
+                del transaction.segments[partition]
 
     async def send(self, batches):
         await self._hook("before send")
@@ -328,11 +332,11 @@ class MemoryWriter:
         records.origins = [Origin(*partition)] * len(records)
         return records
 
-    async def was_aborted(self, partition, span):
+    async def first_marker(self, partition, span):
         await self._hook("ask")
         entries = self._broker.segment(partition).entries[slice(*span)]
         markers = [entry.transaction.outcome for entry in entries if entry.message is None and self._is_own(entry)]
-        return markers[:1] == ["aborted"]
+        return markers[0] == "committed" if markers else None
 
     async def end_left_open(self, partition, *, commit):
         await self._hook("before marker")

@@ -36,10 +36,10 @@ def lost_markers_left_alone(patch):
 
 
 def commit_that_ignores_aborts_elsewhere(patch):
-    async def was_aborted(self, partition, span):
-        return False
+    async def first_marker(self, partition, span):
+        return True
 
-    patch(MemoryWriter, "was_aborted", was_aborted)
+    patch(MemoryWriter, "first_marker", first_marker)
 
 
 def trim_before_the_sweep_ends(patch):
