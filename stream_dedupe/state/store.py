@@ -20,6 +20,8 @@ FIRST_KEY, END_KEY = b"\x01", b"\xff"
 _BOOKMARK = b"\x00bookmark"
 _MOST_WRITE_BYTES = 300 * 2**20
 _WORTH_A_FILE = 100_000
+_GET_KEYS = 512
+"""RocksDB sets up some hundred bytes for each key of a multi-get, which should stay in the processor's cache."""
 
 
 class CorruptStoreError(UnavailableError):
@@ -46,8 +48,11 @@ class Store:
             self._open()
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        values: list[bytes | None] = []
         with self._guarded() as db:
-            return db.get(keys)  # type: ignore[arg-type,return-value]
+            for start in range(0, len(keys), _GET_KEYS):
+                values += db.get(keys[start : start + _GET_KEYS])  # type: ignore[arg-type]
+        return values
 
     def scan(self, start: bytes, end: bytes, limit: int, room: int = 2**62) -> list[tuple[bytes, bytes]]:
         """Also stops once the values have taken `room` bytes."""
