@@ -111,8 +111,9 @@ class Shard:
 
         if header != self._follower.header:
             transaction = Transaction(header, self._now_ms())
-            # Owners must hear of a new partition before they get its rows, which may need one in the output too.
-            self._send_marks(transaction)
+            if header.positions != self._follower.header.positions:
+                # Owners must hear of a new partition before they get its rows, which may need one in the output too.
+                self._send_marks(transaction)
             await self._commit_and_count(transaction)
         if not control.has_started(number):
             await publish(log, deployment.names, Started(deployment.generation.number, number))
