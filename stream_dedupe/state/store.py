@@ -195,6 +195,8 @@ def _options(cache: Cache, write_bytes: int) -> Options:
     # One buffer fills while the other is flushed. A larger one than this is slower to search.
     options.set_write_buffer_size(min(write_bytes // 2, 64 * 2**20))
     options.set_max_write_buffer_number(2)
+    # With one writing thread this changes no order. RocksDB uses a batch's insert hint only in this mode.
+    options.set_unordered_write(True)
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_compaction_style(DBCompactionStyle.universal())
