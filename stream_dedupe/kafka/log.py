@@ -3,7 +3,7 @@
 Every call has a deadline. It raises `UnavailableError` if a retry may help, and another `DedupeError` if none can.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -43,11 +43,17 @@ class Reader(Protocol):
         """The settled offsets past the position as of the last fetch. None before the first."""
 
 
+Notice = Callable[[], None] | None
+
+
 class Writer(Protocol):
     """Writes transactions. After any error it must be discarded with its `Log`."""
 
-    async def send(self, batches: Mapping[Partition, Messages]) -> dict[Partition, int]:
-        """Add to the open transaction, or begin one. Returns, once all is delivered, each partition's next offset."""
+    async def send(self, batches: Mapping[Partition, Messages], encoded: Notice = None) -> dict[Partition, int]:
+        """Add to the open transaction, or begin one. Returns, once all is delivered, each partition's next offset.
+
+        `encoded` is called as soon as `batches` is no longer needed.
+        """
 
     async def commit(self, group: str | None = None, offsets: Mapping[Partition, int] | None = None) -> None:
         """Commit, with a group's offsets. If this raises, the transaction may have committed all the same."""

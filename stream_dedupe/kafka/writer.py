@@ -1,6 +1,7 @@
 """Producing whole batches, in a transaction or outside one."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from aiokafka.errors import UnknownTopicOrPartitionError
 
 from stream_dedupe.errors import UnavailableError
 from stream_dedupe.kafka.internals import CommitWatch, add_to_transaction, fill_batches, producer_identity
-from stream_dedupe.kafka.log import Span
+from stream_dedupe.kafka.log import Notice, Span
 from stream_dedupe.kafka.reader import append_natives, fetch_uncommitted, is_abort
 from stream_dedupe.kafka.session import Session
 from stream_dedupe.records.batch import Messages, Origin, Records
@@ -27,12 +28,14 @@ class Sender:
         self._producer = producer
         self._batch_bytes = batch_bytes
 
-    async def send(self, batches: Mapping[Partition, Messages]) -> dict[Partition, int]:
+    async def send(self, batches: Mapping[Partition, Messages], encoded: Notice = None) -> dict[Partition, int]:
         sizes = {topic: await self._batch_bytes(topic) for topic in {partition.topic for partition in batches}}
         for partition in batches:
             await self.find(partition)
-        sends = [self._send(partition, messages, sizes[partition.topic]) for partition, messages in batches.items()]
-        return dict(zip(batches, await asyncio.gather(*sends)))
+        filled = {at: deque(fill_batches(self._producer, batches[at], sizes[at.topic])) for at in batches}
+        if encoded:
+            encoded()
+        return dict(zip(filled, await asyncio.gather(*map(self._send, filled, filled.values()))))
 
     async def find(self, partition: Partition) -> None:
         if partition.number not in await self._producer.partitions_for(partition.topic):
@@ -40,9 +43,10 @@ class Sender:
             if partition.number not in await self._producer.partitions_for(partition.topic):
                 raise UnknownTopicOrPartitionError(str(partition))
 
-    async def _send(self, partition: Partition, messages: Messages, batch_bytes: int) -> int:
+    async def _send(self, partition: Partition, filled: deque[Any]) -> int:
         deliveries, last_count = [], 0
-        for batch in fill_batches(self._producer, messages, batch_bytes):
+        while filled:
+            batch = filled.popleft()
             last_count = batch.record_count()
             deliveries.append(await self._producer.send_batch(batch, partition.topic, partition=partition.number))
         # aiokafka would commit a transaction in which a send has failed.
@@ -61,14 +65,14 @@ class KafkaWriter:
         self._records_sent = 0
         self._open = False
 
-    async def send(self, batches: Mapping[Partition, Messages]) -> dict[Partition, int]:
+    async def send(self, batches: Mapping[Partition, Messages], encoded: Notice = None) -> dict[Partition, int]:
         topics = ", ".join(sorted({partition.topic for partition in batches}))
         async with self._session.call(f"write to {topics}", TRANSACTION_TIMEOUT_S):
             if not self._open:
                 await self._begin()
                 self._open = True
             self._records_sent += sum(map(len, batches.values()))
-            return await self._sender.send(batches)
+            return await self._sender.send(batches, encoded)
 
     async def commit(self, group: str | None = None, offsets: Mapping[Partition, int] | None = None) -> None:
         async with self._session.call("commit a transaction", TRANSACTION_TIMEOUT_S):

@@ -1,8 +1,10 @@
 """One batch's effects, and the one order in which they become durable."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,6 +34,8 @@ class Transaction:
     reports: list[dict[str, Any]] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     rejected: SetAside = field(default_factory=SetAside)
+    encoded: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the writer has its own copy of the output, and `batches` has let go of it."""
 
     def note(self, **header_fields: Any) -> None:
         self.header = replace(self.header, **header_fields)
@@ -49,6 +53,16 @@ class Transaction:
         if decision.purge or outbox.row_version > self.header.row_version:
             self.note(purges=self.header.purges + decision.purge, row_version=outbox.row_version)
 
+    def pack_changes(self, partition: Partition) -> bytes:
+        """Move the entries into `batches`, for this changelog. Returns those that the store needs, packed."""
+        entries = self.relogged | self.changes if self.relogged else self.changes
+        logged, sweep = changelog.pack(entries), self.header.sweep
+        self.note(sweep=replace(sweep, logged=sweep.logged + weight(len(entries), len(logged))))
+        self.batches.add(partition, changelog.encode(logged, None, self.now_ms))
+        own = changelog.pack(self.changes) if self.relogged else logged
+        self.changes, self.relogged = {}, {}
+        return own
+
 
 @dataclass
 class Committer:
@@ -61,26 +75,28 @@ class Committer:
 
     async def commit(self, transaction: Transaction, committed: Callable[[Transaction], None]) -> dict[Partition, int]:
         """Returns the next offset of each partition written. After an error, only the changelog knows the outcome."""
-        logged = transaction.relogged | transaction.changes if transaction.relogged else transaction.changes
-        packed, sweep = changelog.pack(logged), transaction.header.sweep
-        sweep = replace(sweep, logged=sweep.logged + weight(len(logged), len(packed)))
         partition, now_ms = self.deployment.changelog(self.shard), transaction.now_ms
-        transaction.batches.add(partition, changelog.encode(packed, None, now_ms))
+        packed = transaction.pack_changes(partition)
 
         # A crash up to the commit leaves a transaction that the next writer aborts, so none of it happened.
-        next_offsets = await self.writer.send(transaction.batches)
+        next_offsets = await self.writer.send(transaction.batches, partial(self._release_output, transaction))
         if transaction.reports:
             next_offsets |= await self._send_reports(transaction)
         # The header goes last, so it shows that its transaction is whole.
         self.written = self.written | {at: end for at, end in next_offsets.items() if at != partition}
         state_bytes = self.follower.store.size_bytes()
-        header = replace(transaction.header, written=self.written, sweep=sweep, state_bytes=state_bytes)
+        header = replace(transaction.header, written=self.written, state_bytes=state_bytes)
         next_offsets |= await self.writer.send({partition: changelog.encode(b"", header, now_ms)})
         await self.writer.commit(self.deployment.names.group, self._offsets(header))
         committed(transaction)
         # Kafka goes first: a key that is remembered but was never delivered is a record lost for good.
-        await self.follower.write(transaction.changes, header, next_offsets[partition])
+        await self.follower.write(changelog.unpack(packed), header, next_offsets[partition])
         return next_offsets
+
+    def _release_output(self, transaction: Transaction) -> None:
+        for partition in [at for at in transaction.batches if at.topic == self.deployment.pipeline.output]:
+            del transaction.batches[partition]
+        transaction.encoded.set()
 
     def _offsets(self, header: Header) -> dict[Partition, int]:
         offsets = {partition: position.next_offset for partition, position in header.positions.items()}

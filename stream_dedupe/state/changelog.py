@@ -70,6 +70,10 @@ def pack(changes: Changes) -> bytes:
     return msgspec.msgpack.encode(changes) if changes else b""
 
 
+def unpack(packed: bytes) -> Changes:
+    return msgspec.msgpack.decode(packed, type=Changes) if packed else {}
+
+
 def encode(packed: bytes, header: Header | None, now_ms: int) -> Messages:
     """The records for what `pack` made of a transaction's changes, and for its header unless that is to follow."""
     messages = Messages()
@@ -97,7 +101,7 @@ class Decoder:
                 if (version := msgspec.msgpack.decode(value or b"", type=_Versioned).version) > VERSION:
                     raise DamageError(f"The changelog is in format {version}. Upgrade stream-dedupe to read it.")
                 header = msgspec.msgpack.decode(value or b"", type=Header)
-                changes = msgspec.msgpack.decode(b"".join(parts), type=Changes) if parts else {}
+                changes = unpack(b"".join(parts))
             except msgspec.DecodeError:
                 raise DamageError(
                     f"The changelog cannot be read at {records.origins[index].describe(records.offsets[index])}: it "

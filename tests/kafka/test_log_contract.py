@@ -89,6 +89,14 @@ async def test_records_come_back_as_they_were_sent(log, first):
     assert (records.offsets, records.origins) == ([0, 1], [Origin(*first)] * 2)
 
 
+async def test_a_writer_says_when_it_no_longer_needs_the_batches(log, topic, first):
+    writer, batches = await log.writer(topic), {first: messages("abc")}
+    assert await writer.send(batches, batches.clear) == {first: 3}
+    assert batches == {}
+    await writer.commit()
+    assert await read_until(await log.reader({first: 0}), first, 3) == [b"a", b"b", b"c"]
+
+
 async def test_an_open_transaction_hides_itself_and_all_after_it(log, topic, first):
     await log.append({first: messages("a")})
     writer = await log.writer(topic)

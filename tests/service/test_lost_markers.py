@@ -32,11 +32,11 @@ def losing_markers(p, places, last_steps):
         if not (has_output and place in places):
             add(manager, partition)
 
-    async def send(writer, batches, send=KafkaWriter.send):
+    async def send(writer, batches, encoded=None, send=KafkaWriter.send):
         if has_output and steps == ["crash before the header"]:
             raise DedupeError("crashed")
         has_output.extend(partition for partition in batches if partition.topic == p.output)
-        return await send(writer, batches)
+        return await send(writer, batches, encoded)
 
     async def commit(writer, *offsets, commit=KafkaWriter.commit):
         if not has_output or steps.pop(0) == "commit":

@@ -305,13 +305,16 @@ class MemoryWriter:
             if not (transaction.forwards and "changelog" in partition.topic) and self._broker.loses_marker():
                 del transaction.segments[partition]
 
-    async def send(self, batches):
+    async def send(self, batches, encoded=None):
         await self._hook("before send")
         next_offsets = {}
-        for partition, messages in batches.items():
+        copies = {partition: _rows(messages) for partition, messages in batches.items()}
+        if encoded:
+            encoded()
+        for partition, rows in copies.items():
             if next_offsets:
                 await self._hook("amid send")
-            next_offsets[partition] = self._broker.append(partition, _rows(messages), self._open())
+            next_offsets[partition] = self._broker.append(partition, rows, self._open())
         await self._hook("after send")
         return next_offsets
 
