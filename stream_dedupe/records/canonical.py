@@ -7,7 +7,7 @@ means raising `VERSION`.
 
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import msgspec
@@ -116,37 +116,36 @@ class Canonicalizer:
 
 def _doubts(values: list[bytes], forms: list[bytes], written: bytes) -> set[int]:
     """The values that may repeat a field, nest too deeply, or spell out a number that needs an exponent."""
-    given = b"".join(values)
-    characters = np.frombuffer(given, np.uint8)
-    doubts: set[int] = set()
-
-    # A repeated field loses a colon when it is written again, unless an escaped colon hides the loss.
-    colons, colons_written = characters == ord(":"), np.frombuffer(written, np.uint8) == ord(":")
-    if b"\\" in given:
-        colons[_escaped_colons(characters)] = True
-    if np.count_nonzero(colons) != np.count_nonzero(colons_written):
-        doubts.update(np.flatnonzero(_counts(colons, values) != _counts(colons_written, forms)).tolist())
+    characters = np.frombuffer(written, np.uint8)
+    # Only a value with more than MAX_DEPTH brackets can be too deep. Setting bit 5 turns `[` into `{`.
+    [crowded] = (_counts(characters | 0x20 == ord("{"), forms) > MAX_DEPTH).nonzero()
+    doubts = {index for index in crowded.tolist() if _depth(forms[index]) > MAX_DEPTH}
     if _ZEROS in written:
         doubts.update(index for index, form in enumerate(forms) if _ZEROS in form)
 
-    # Only a value with more than MAX_DEPTH brackets can be too deep. Setting bit 5 turns `[` into `{`.
-    crowded = np.flatnonzero(_counts(characters | 0x20 == ord("{"), values) > MAX_DEPTH).tolist()
-    doubts.update(index for index in crowded if _depth(values[index]) > MAX_DEPTH)
+    # A repeated field loses a colon when it is written again.
+    if np.count_nonzero(characters == ord(":")) != np.count_nonzero(colons := _colons(b"".join(values))):
+        doubts.update(np.flatnonzero(_counts(colons, values) != _counts(characters == ord(":"), forms)).tolist())
     return doubts
 
 
 def _counts(marks: NDArray[np.bool_], texts: list[bytes]) -> NDArray[np.intp]:
     """How many of each text's characters are marked. `marks` covers the texts, joined."""
-    ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
-    return np.diff(np.flatnonzero(marks).searchsorted(ends), prepend=0)
+    bounds = np.fromiter(accumulate(map(len, texts), initial=0), np.int64, len(texts) + 1)
+    before = marks.nonzero()[0].searchsorted(bounds)
+    return before[1:] - before[:-1]
 
 
-def _escaped_colons(characters: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """Where they start. Never too few, so that a lost colon always shows."""
-    starts = np.flatnonzero(characters[:-5] == ord("\\"))
-    for distance, character in enumerate(b"u003a", 1):
-        starts = starts[characters[starts + distance] | 0x20 == character]
-    return starts
+def _colons(text: bytes) -> NDArray[np.bool_]:
+    """Marks escaped colons too, since one would hide the loss of another. Never too few."""
+    characters = np.frombuffer(text, np.uint8)
+    marks: NDArray[np.bool_] = characters == ord(":")
+    if b"\\" in text:
+        starts = np.flatnonzero(characters[:-5] == ord("\\"))
+        for distance, character in enumerate(b"u003a", 1):
+            starts = starts[characters[starts + distance] | 0x20 == character]
+        marks[starts] = True
+    return marks
 
 
 def _depth(value: bytes) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
+from operator import add
 from typing import Any, Protocol
 
 from xxhash import xxh3_128_digest
@@ -71,7 +72,8 @@ class RowParser:
         """A row for every record, and the errors by index. The columns of a row that has an error mean nothing."""
         rows, errors = Rows(*records.columns()[:6]), {}
         sample = records.values[::16]
-        size = max(1, CHUNK_BYTES * len(sample) // (1 + sum(map(len, filter(None, sample)))))
+        chunks = round(len(records) * sum(map(len, filter(None, sample))) / max(1, len(sample)) / CHUNK_BYTES)
+        size = len(records) // max(1, chunks) + 1
         for start in range(0, len(records), size):
             found = self._parse_chunk(records if size >= len(records) else records[start : start + size], rows)
             errors.update({start + index: error for index, error in found.items()})
@@ -169,6 +171,8 @@ class RowParser:
         seed, keyless_seed = self._seed, self._seed ^ 1
         if fields.KAFKA_KEY in self._rules.ignore:
             return list(map(xxh3_128_digest, forms, repeat(keyless_seed)))
+        if all(kafka_keys):
+            return list(map(xxh3_128_digest, map(add, forms, kafka_keys), repeat(seed)))
         return [
             xxh3_128_digest(form, keyless_seed) if key is None else xxh3_128_digest(form + key, seed)
             for form, key in zip(forms, kafka_keys)

@@ -15,7 +15,7 @@ from stream_dedupe.service.limits import Limits
 from stream_dedupe.sources.envelopes import as_signals, build_parser
 from stream_dedupe.strategies.base import Strategy
 
-_SLICE_RECORDS = 512
+_SLICE_RECORDS = 1024
 """Few enough that parsed rows are still in the processor's cache while they are checked and collected."""
 _CLOCK_SKEW_MS = 60_000
 """A timestamp this far ahead counts as now, or a producer whose clock is a little fast would expire nothing."""
