@@ -1,6 +1,6 @@
 """Batches of records, held as columns so that no step needs an object for each record."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, Self, TypeVar
 
@@ -80,6 +80,13 @@ class Messages(Columns):
     def size(self) -> int:
         """Roughly the bytes that these take in memory."""
         return batch_bytes(self.values)
+
+    def cut(self, piece_bytes: int) -> Iterator[Self]:
+        """Pieces of equal length, and of roughly this `size`."""
+        sample = self.values[::16]
+        pieces = round(len(self) * batch_bytes(sample) / (piece_bytes * len(sample))) if sample else 0
+        length = len(self) // max(1, pieces) + 1
+        return (self if length > len(self) else self[start : start + length] for start in range(0, len(self), length))
 
 
 class Origin(Struct, frozen=True, array_like=True):

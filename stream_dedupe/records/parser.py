@@ -18,7 +18,7 @@ from stream_dedupe.records.nested_rows import unnest
 from stream_dedupe.records.sort_values import BY_ARRIVAL, NULL, sort_value, usual_sort_values
 from stream_dedupe.records.types import FieldType, Spelling, convert
 
-CHUNK_BYTES = 96 * 1024
+CHUNK_BYTES = 128 * 1024
 """Values are parsed this much at a time, so that the documents fit in the core's own cache. Other machines on the same
 host may leave little of the shared one."""
 
@@ -71,12 +71,9 @@ class RowParser:
     def parse_in_place(self, records: Records) -> tuple[Rows, Errors]:
         """A row for every record, and the errors by index. The columns of a row that has an error mean nothing."""
         rows, errors = Rows(*records.columns()[:6]), {}
-        sample = records.values[::16]
-        chunks = round(len(records) * sum(map(len, filter(None, sample))) / max(1, len(sample)) / CHUNK_BYTES)
-        size = len(records) // max(1, chunks) + 1
-        for start in range(0, len(records), size):
-            found = self._parse_chunk(records if size >= len(records) else records[start : start + size], rows)
-            errors.update({start + index: error for index, error in found.items()})
+        for chunk in records.cut(CHUNK_BYTES):
+            start = len(rows.fingerprints)
+            errors.update({start + index: error for index, error in self._parse_chunk(chunk, rows).items()})
         if self._value_types:
             rows.values = rows.contents.copy()
         return rows, errors

@@ -7,7 +7,7 @@ from stream_dedupe.config.pipeline import Pipeline
 from stream_dedupe.config.strategies import UNTOUCHED
 from stream_dedupe.kafka.log import Reader
 from stream_dedupe.records.batch import Records, Rows, SetAside
-from stream_dedupe.records.parser import without_errors
+from stream_dedupe.records.parser import CHUNK_BYTES, without_errors
 from stream_dedupe.records.position import Partition, Position
 from stream_dedupe.service.batch import Batch
 from stream_dedupe.service.inbox import Forwarded, Letter, Marks, Replayed, Signals, read_letters
@@ -15,8 +15,8 @@ from stream_dedupe.service.limits import Limits
 from stream_dedupe.sources.envelopes import as_signals, build_parser
 from stream_dedupe.strategies.base import Strategy
 
-_SLICE_RECORDS = 1024
-"""Few enough that parsed rows are still in the processor's cache while they are checked and collected."""
+_SLICE_BYTES = 3 * CHUNK_BYTES
+"""Parsed between two turns of the event loop. A commit takes dozens of turns, and should end within one batch."""
 _CLOCK_SKEW_MS = 60_000
 """A timestamp this far ahead counts as now, or a producer whose clock is a little fast would expire nothing."""
 
@@ -95,8 +95,7 @@ class Intake:
         records, signals = self._strategy.sift(records)
         arrivals.signals.extend(signals)
         batch.size += signals.size()
-        for start in range(0, len(records), _SLICE_RECORDS):
-            part = records[start : start + _SLICE_RECORDS]
+        for part in records.cut(_SLICE_BYTES):
             if self._sources[source].schema_registry:
                 parsed, rejected = await asyncio.to_thread(parser.parse, part)
             else:

@@ -35,7 +35,7 @@ from stream_dedupe.strategies.view import Overlay, StateView
 
 @dataclass(frozen=True)
 class Pace:
-    batch_bytes: int = 12 * 2**20
+    batch_bytes: int = 24 * 2**20
     """The most that is read for one transaction."""
     commit_interval_s: float = 0.01
     idle_wait_s: float = 0.5
