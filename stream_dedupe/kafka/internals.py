@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from itertools import count, islice, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any
 
 import aiokafka.client
@@ -132,7 +132,10 @@ def network_client(
 
 def fill_batches(producer: AIOKafkaProducer, messages: Messages, batch_bytes: int) -> Iterator[BatchBuilder]:
     """What `create_batch` and `append` would give, without a Python call for each record."""
-    start = 0
+    start, has_headers = 0, any(messages.headers)
+    columns: list[list[Any]] = [messages.timestamps, messages.keys, messages.values, messages.headers]
+    # Each batch draws one record more than it takes, so these are always just past the one at `start`.
+    rests = [islice(column, 1, None) for column in columns]
     while start < len(messages):
         batch = BatchBuilder(
             batch_bytes,
@@ -140,10 +143,9 @@ def fill_batches(producer: AIOKafkaProducer, messages: Messages, batch_bytes: in
             is_transactional=producer._txn_manager.transactional_id is not None,
         )
         offsets = count()
-        columns = (islice(column, start, None) for column in (messages.timestamps, messages.keys, messages.values))
-        headers = map(list, islice(messages.headers, start, None)) if any(messages.headers) else repeat([])
+        *fields, headers = (chain([column[start]], rest) for column, rest in zip(columns, rests))
         # `append` gives None when the batch is full. Either way, one offset more than was used has been drawn.
-        all(map(batch._builder.append, offsets, *columns, headers))
+        all(map(batch._builder.append, offsets, *fields, map(list, headers) if has_headers else repeat([])))
         batch._relative_offset = next(offsets) - 1
         start += batch._relative_offset
         yield batch

@@ -83,7 +83,8 @@ class Messages(Columns):
 
     def cut(self, piece_bytes: int) -> Iterator[Self]:
         """Pieces of equal length, and of roughly this `size`."""
-        sample = self.values[::16]
+        # A prime step, so that kinds of record that take turns are all in the sample.
+        sample = self.values[::17]
         pieces = round(len(self) * batch_bytes(sample) / (piece_bytes * len(sample))) if sample else 0
         length = len(self) // max(1, pieces) + 1
         return (self if length > len(self) else self[start : start + length] for start in range(0, len(self), length))
