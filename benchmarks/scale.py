@@ -1,14 +1,18 @@
-"""The service beside itself: with shards, with metrics, with a window, idle, and with a large state."""
+"""The service beside itself: with shards, metrics, a window, no input, a large state and a long stream."""
 
 import argparse
 import threading
 import time
 import urllib.request
-from contextlib import suppress
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from itertools import islice
 
 from benchmarks.rig import RULES, bench_broker, fill, our_command, rates, running, show, size_mb, watch
-from benchmarks.workload import typical
+from benchmarks.workload import events, typical
 from stream_dedupe.kafka.local import free_port
+
+ROUND = 500_000
 
 
 def measure(broker, folder, topic, output, settings, expected, count, top=""):
@@ -65,7 +69,30 @@ def state(broker, folder, args):
     show("around a tenth, and in the last fifth", [early["events_per_s"], late["events_per_s"]])
 
 
-PARTS = {part.__name__: part for part in (shards, features, state)}
+def levelling(broker, folder, args):
+    """A stream over 200,000 keys, in rounds. Shows the megabytes of disk and of changelog after each."""
+    rules = {"window": 'window = "10m"', "latest": RULES["latest"]}
+    broker.create("steady", 4)
+    producer, stream = broker.producer(**{"compression.type": "lz4"}), events(args.rounds * ROUND, keys=200_000)
+    disks, changelogs = defaultdict(list), defaultdict(list)
+    with ExitStack() as stack:
+        for name, settings in rules.items():
+            stack.enter_context(running(our_command(broker, folder, "steady", name, settings), folder / f"{name}.log"))
+        for _ in range(args.rounds):
+            for customer, time_ms, value, _ in islice(stream, ROUND):
+                producer.produce("steady", value, str(customer), timestamp=time_ms)
+                producer.poll(0)
+            producer.flush()
+            time.sleep(3)
+            for name in rules:
+                [changelog] = [topic for topic in broker.topics() if f".{name}.changelog." in topic]
+                disks[name].append(size_mb(folder / f"{name}-state"))
+                changelogs[name].append(sum(len(record.value()) for record in broker.read(changelog)) >> 20)
+    for name in rules:
+        show(name, {"emitted": sum(broker.ends(name)), "disk_mb": disks[name], "changelog_mb": changelogs[name]})
+
+
+PARTS = {part.__name__: part for part in (shards, features, state, levelling)}
 
 
 def main():
@@ -73,6 +100,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--events", type=int, default=1_500_000)
     parser.add_argument("--remembered", type=int, default=30_000_000)
+    parser.add_argument("--rounds", type=int, default=20, help=f"of {ROUND:,} events each")
     args = parser.parse_args()
     with bench_broker() as (broker, folder):
         for part in args.parts:
