@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from stream_dedupe.config.kafka import TOPIC_NAME
 from stream_dedupe.config.pipeline import Pipeline, SourceSettings
-from stream_dedupe.config.strategies import BY_RECORD, LOADS, TRAITS, UNTOUCHED, UPSERTS
+from stream_dedupe.config.strategies import BY_RECORD, LOADS, TRAITS, UPSERTS
 from stream_dedupe.config.units import changed_settings
 from stream_dedupe.records.fields import KAFKA_KEY, is_in_value
 
@@ -13,7 +13,7 @@ _SINGLE_SOURCE = (*BY_RECORD, *LOADS)
 _APPLIES_TO = {
     **dict.fromkeys(["input", "files", "format", "schema_registry", "rows_at"], _SINGLE_SOURCE),
     **dict.fromkeys(["sources", "match", "not_identifying", "rules", "max_members"], ("golden",)),
-    **dict.fromkeys(["window", "mode"], UNTOUCHED),
+    **dict.fromkeys(["window", "mode"], ("exact", "first")),
     **dict.fromkeys(["sort_key", "prefer"], ("latest", "full_refresh")),
     "key": tuple(name for name in _SINGLE_SOURCE if TRAITS[name].key != "none"),
     "delete_when": ("latest", "drop_and_load"),

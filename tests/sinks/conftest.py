@@ -1,16 +1,14 @@
 import contextlib
 import json
-import sqlite3
 import uuid
 
-import duckdb
-import psycopg
 import pytest
 
 from stream_dedupe.config.load import parse_config
 from stream_dedupe.records.batch import Origin, Records
 from stream_dedupe.records.position import Partition, Position
 from stream_dedupe.sinks.sink import Sink
+from tests.support.databases import run_sql
 from tests.support.product import encode
 
 
@@ -60,15 +58,8 @@ class Tables:
         return self
 
     def query(self, query):
-        kind, _, path = self.url.partition(":///")
-        if kind == "sqlite":
-            connection = sqlite3.connect(path, isolation_level=None)
-        else:
-            connection = duckdb.connect(path) if kind == "duckdb" else psycopg.connect(self.url, autocommit=True)
-        with contextlib.closing(connection):
-            cursor = connection.execute(query.replace("@", self.name))
-            names = [column[0] for column in cursor.description or ()]
-            return [dict(zip(names, row)) for row in cursor.fetchall()] if names else []
+        names, rows = run_sql(self.url, query.replace("@", self.name))
+        return [dict(zip(names, row)) for row in rows]
 
     def select(self, columns, suffix=""):
         rows = sorted((tuple(row.values()) for row in self.query(f"select {columns} from @{suffix}")), key=str)

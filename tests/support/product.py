@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
@@ -14,8 +13,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
-import duckdb
-import psycopg
+from tests.support.databases import run_sql
 
 STREAM_DEDUPE = str(Path(sys.executable).with_name("stream-dedupe"))
 
@@ -158,17 +156,7 @@ class Pipeline:
         return {key: row for key, row in rows.items() if row is not None}
 
     def sql(self, query):
-        """Column names and rows."""
-        kind, _, path = self.table_url.partition(":///")
-        if kind == "sqlite":
-            connection = sqlite3.connect(path, timeout=30, isolation_level=None)
-        elif kind == "duckdb":
-            connection = duckdb.connect(path)
-        else:
-            connection = psycopg.connect(self.table_url, autocommit=True)
-        with contextlib.closing(connection):
-            cursor = connection.execute(query.replace("@", self.name))
-            return ([column[0] for column in cursor.description], cursor.fetchall()) if cursor.description else ([], [])
+        return run_sql(self.table_url, query.replace("@", self.name))
 
     def table(self, columns, suffix=""):
         """These columns of every row, in a fixed order; single values for a single column."""
