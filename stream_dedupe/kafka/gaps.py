@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from stream_dedupe.errors import UnavailableError
 from stream_dedupe.kafka.log import Log, Span
+from stream_dedupe.kafka.scan import counts_of_all
 from stream_dedupe.records.position import Partition, Position, record_digest
 
 _READ_ATTEMPTS = 20
@@ -30,7 +31,7 @@ class Gap(NamedTuple):
 
 async def find_gaps(log: Log, positions: Mapping[Partition, Position]) -> list[Gap]:
     """The partitions that cannot be resumed from their positions without missing records. Their topics must exist."""
-    counts = await log.partition_counts({partition.topic for partition in positions})
+    counts = await counts_of_all(log, {partition.topic for partition in positions})
     spans = await log.spans([partition for partition in positions if partition.number < counts[partition.topic]])
     gaps, witnesses = [], {}
     for partition, position in positions.items():

@@ -1,7 +1,7 @@
 """Reading partitions up to a known end."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 
 from stream_dedupe.errors import UnavailableError
 from stream_dedupe.kafka.log import Log, Span
@@ -39,3 +39,11 @@ async def partitions_of(log: Log, topics: list[str]) -> list[Partition]:
     """Of those topics that exist."""
     counts = await log.partition_counts(topics)
     return [Partition(topic, number) for topic in topics for number in range(counts.get(topic, 0))]
+
+
+async def counts_of_all(log: Log, topics: Collection[str]) -> dict[str, int]:
+    """The partition counts of topics that were there a moment ago."""
+    counts = await log.partition_counts(topics)
+    if gone := sorted(set(topics) - counts.keys()):
+        raise UnavailableError(f"The topic {gone[0]} has just been deleted.")
+    return counts

@@ -18,6 +18,7 @@ from stream_dedupe.config.strategies import LOADS
 from stream_dedupe.errors import BadFileError, BadRecordError, ConfigError, DedupeError, UnavailableError
 from stream_dedupe.kafka.cluster import KafkaCluster
 from stream_dedupe.kafka.log import Log
+from stream_dedupe.kafka.scan import counts_of_all
 from stream_dedupe.records.batch import Messages
 from stream_dedupe.records.fields import locate, lookup
 from stream_dedupe.records.headers import ROW
@@ -84,7 +85,7 @@ async def send_files(config: Config, name: str, sending: Sending) -> Sent:
             await log.append({Partition(sent.topic, 0): Messages([None], [manifest], [()], [_now_ms()])})
         else:
             # A load is one whole, and in one partition a second attempt cannot mingle with the first.
-            partitions = 1 if pipeline.strategy in LOADS else (await log.partition_counts([sent.topic]))[sent.topic]
+            partitions = 1 if pipeline.strategy in LOADS else (await counts_of_all(log, [sent.topic]))[sent.topic]
             limits = Limits.of(await log.topic_settings(sent.topic))
             batches = _batches(sending, pipeline.rules_for(source_name), limits)
             await _send_rows(log, batches, partitions, sending, sent)

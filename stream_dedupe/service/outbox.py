@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stream_dedupe.config.pipeline import Pipeline
 from stream_dedupe.config.strategies import UNTOUCHED
 from stream_dedupe.kafka.log import Log
+from stream_dedupe.kafka.scan import counts_of_all
 from stream_dedupe.records import headers as names
 from stream_dedupe.records.batch import Messages, Records, SetAside
 from stream_dedupe.records.fields import is_in_value
@@ -58,7 +59,7 @@ class Outbox:
         # A row that is forwarded must fit the inbox, in which it may stand twice.
         at_most = LETTER_BYTES // 2 if pipeline.shards > 1 else 2**62
         limits = {topic: Limits.of(await log.topic_settings(topic), at_most) for topic in topics}
-        return cls(pipeline, await log.partition_counts(topics), limits)
+        return cls(pipeline, await counts_of_all(log, topics), limits)
 
     def route(self, decision: Decision, batches: Batches, now_ms: int) -> None:
         pipeline = self._pipeline

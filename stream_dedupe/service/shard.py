@@ -109,12 +109,12 @@ class Shard:
                 cursor = header.files.get(name, b"")
                 self._files[name] = FileIntake(self._pipeline, name, cursor, scan_once=self._pace.scan_once)
 
-        if header != self._follower.header:
-            transaction = Transaction(header, self._now_ms())
-            if header.positions != self._follower.header.positions:
-                # Owners must hear of a new partition before they get its rows, which may need one in the output too.
-                self._send_marks(transaction)
-            await self._commit_and_count(transaction)
+        # Even with nothing new: the group's offsets may have expired, or have missed a commit that `fence` repaired.
+        transaction = Transaction(header, self._now_ms())
+        if header.positions != self._follower.header.positions:
+            # Owners must hear of a new partition before they get its rows, which may need one in the output too.
+            self._send_marks(transaction)
+        await self._commit_and_count(transaction)
         if not control.has_started(number):
             await publish(log, deployment.names, Started(deployment.generation.number, number))
         self._status.phase = "running"

@@ -19,7 +19,7 @@ class Start(NamedTuple):
     writer: Writer
     control: Control
     header: Header
-    """Where to go on from. It must be committed first if it differs from the follower's."""
+    """Where to go on from. It must be committed first."""
 
 
 async def take_over(

@@ -89,6 +89,11 @@ async def test_records_come_back_as_they_were_sent(log, first):
     assert (records.offsets, records.origins) == ([0, 1], [Origin(*first)] * 2)
 
 
+async def test_looking_for_gaps_in_a_topic_that_has_gone_is_worth_a_retry(log):
+    with pytest.raises(UnavailableError, match="gone has just been deleted"):
+        await find_gaps(log, {Partition("gone", 0): Position(3)})
+
+
 async def test_a_writer_says_when_it_no_longer_needs_the_batches(log, topic, first):
     writer, batches = await log.writer(topic), {first: messages("abc")}
     assert await writer.send(batches, batches.clear) == {first: 3}

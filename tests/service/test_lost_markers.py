@@ -1,6 +1,6 @@
 """A transaction whose marker never reached a partition ends there as it did elsewhere, on a real broker."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from unittest.mock import patch
 
 import pytest
@@ -100,3 +100,15 @@ def test_a_transaction_whose_other_markers_were_trimmed_is_not_guessed_at(pipeli
         trim.result()
 
     assert "neither a commit nor an abort" in refusal(p.config)
+
+
+def test_every_start_puts_the_offsets_of_lag_tools_right(pipeline):
+    p = pipeline(partitions=2)
+    send_rows(p, range(4))
+    # The second run leaves a header that the next start has no need to change.
+    for _ in range(2):
+        catch_up(p.config)
+    with closing(p.broker.consumer(**{"group.id": f"dedupe.{p.name}"})) as consumer:
+        consumer.commit(offsets=[TopicPartition(p.input, 0, 1)], asynchronous=False)
+        catch_up(p.config)
+        assert consumer.committed([TopicPartition(p.input, 0)], 30)[0].offset == 2
