@@ -11,8 +11,9 @@ from aiokafka.errors import UnknownTopicOrPartitionError
 from stream_dedupe.errors import UnavailableError
 from stream_dedupe.kafka.internals import CommitWatch, add_to_transaction, fill_batches, producer_identity
 from stream_dedupe.kafka.log import Notice, Span
-from stream_dedupe.kafka.reader import append_natives, fetch_uncommitted, is_abort
+from stream_dedupe.kafka.reader import fetch_uncommitted
 from stream_dedupe.kafka.session import Session
+from stream_dedupe.kafka.wire import append_natives, is_abort
 from stream_dedupe.records.batch import Messages, Origin, Records
 from stream_dedupe.records.position import Partition
 
