@@ -81,12 +81,12 @@ class Messages(Columns):
         """Roughly the bytes that these take in memory."""
         return batch_bytes(self.values)
 
-    def cut(self, piece_bytes: int) -> Iterator[Self]:
-        """Pieces of equal length, and of roughly this `size`."""
+    def cut(self, piece_bytes: int, least_records: int = 1) -> Iterator[Self]:
+        """Pieces of equal length, and of roughly this `size` unless they would then be too short."""
         # A prime step, so that kinds of record that take turns are all in the sample.
         sample = self.values[::17]
         pieces = round(len(self) * batch_bytes(sample) / (piece_bytes * len(sample))) if sample else 0
-        length = len(self) // max(1, pieces) + 1
+        length = len(self) // max(1, min(pieces, len(self) // least_records)) + 1
         return (self if length > len(self) else self[start : start + length] for start in range(0, len(self), length))
 
 

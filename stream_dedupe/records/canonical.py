@@ -5,9 +5,11 @@ It is a line of compact UTF-8 JSON with fields sorted by name, the shortest esca
 means raising `VERSION`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import accumulate, islice
+from operator import sub
 from typing import Any
 
 import msgspec
@@ -24,24 +26,12 @@ VERSION = 1
 MAX_DEPTH = 128
 
 _ZEROS = b"0" * (MAX_PADDING + 1)
+_SHORTEST_FIELD = len('"":0,')
 _REFUSED = (ValueError, RecursionError, BadRecordError)
-
-
-def _exact(text: str) -> Raw:
-    """A JSON number in its canonical spelling. Most are in it already, or only need their last zeros cut."""
-    if "e" not in text and "E" not in text:
-        if text[-1] != "0":
-            return Raw(text)
-        if len(text) < MAX_PADDING and (short := text.rstrip("0").rstrip(".")) != "-0":
-            return Raw(short)
-    return _respelled(text)
 
 
 def _respelled(text: str) -> Raw:
     return Raw(canonical_number(text) or "")
-
-
-_decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_exact).decode
 
 
 @dataclass(slots=True)
@@ -62,16 +52,23 @@ class Canonicalizer:
         self._sort = sort_fields
         self._encode_lines = msgspec.json.Encoder(order="deterministic" if sort_fields else None).encode_lines
         self._shape = Shape()
-        self._decode: Any = msgspec.json.Decoder(Shaped).decode if sort_fields else _decode_object
+        self._decode_object = self._decoder(dict[str, Any])
+        self._decode = self._decoder(Shaped) if sort_fields else self._decode_object
+        self._may_have_grown = False
 
     def parse(self, values: list[bytes]) -> Parsed:
+        self._may_have_grown = False
         documents, doubtful = self._decode_all(values)
         try:
             written = self._encode_lines(documents)
         except RecursionError:
             written, doubtful = b"\n" * len(values), set(range(len(values)))
         forms = BytesIO(written).readlines()
-        parsed = Parsed(documents, forms, {}, doubtful | _doubts(values, forms, written))
+        doubtful |= _outsized(forms, written)
+        # Only a number can get longer, so where none did, a field that was dropped shows in the length.
+        if self._may_have_grown or _most_lost_bytes(values, forms) >= _SHORTEST_FIELD:
+            doubtful |= _may_repeat_a_field(values, forms, written)
+        parsed = Parsed(documents, forms, {}, doubtful)
         for index in parsed.unusual:
             try:
                 documents[index] = _read_carefully(values[index])
@@ -100,7 +97,7 @@ class Canonicalizer:
                 documents.extend(map(self._decode, islice(values, len(documents), None)))
             except _REFUSED:
                 try:
-                    document = _decode_object(values[len(documents)])
+                    document = self._decode_object(values[len(documents)])
                 except _REFUSED:
                     document = {}
                     refused.add(len(documents))
@@ -111,22 +108,44 @@ class Canonicalizer:
 
     def _learn(self, document: dict[str, Any]) -> None:
         kind = self._shape.learn(document)
-        self._decode = _decode_object if kind is Any else msgspec.json.Decoder(kind, float_hook=_exact).decode
+        self._decode = self._decode_object if kind is Any else self._decoder(kind)
+
+    def _decoder(self, kind: Any) -> Callable[[bytes], Any]:
+        return msgspec.json.Decoder(kind, float_hook=self._exact).decode
+
+    def _exact(self, text: str) -> Raw:
+        """A JSON number in its canonical spelling. Most are in it already, or only need their last zeros cut."""
+        if "e" not in text and "E" not in text:
+            if text[-1] != "0":
+                return Raw(text)
+            if len(text) < MAX_PADDING and (short := text.rstrip("0").rstrip(".")) != "-0":
+                return Raw(short)
+        self._may_have_grown = True
+        return _respelled(text)
 
 
-def _doubts(values: list[bytes], forms: list[bytes], written: bytes) -> set[int]:
-    """The values that may repeat a field, nest too deeply, or spell out a number that needs an exponent."""
+def _outsized(forms: list[bytes], written: bytes) -> set[int]:
+    """The forms that nest too deeply, or may spell out a number that needs an exponent."""
     characters = np.frombuffer(written, np.uint8)
     # Only a value with more than MAX_DEPTH brackets can be too deep. Setting bit 5 turns `[` into `{`.
     [crowded] = (_counts(characters | 0x20 == ord("{"), forms) > MAX_DEPTH).nonzero()
     doubts = {index for index in crowded.tolist() if _depth(forms[index]) > MAX_DEPTH}
     if _ZEROS in written:
         doubts.update(index for index, form in enumerate(forms) if _ZEROS in form)
-
-    # A repeated field loses a colon when it is written again.
-    if np.count_nonzero(characters == ord(":")) != np.count_nonzero(colons := _colons(b"".join(values))):
-        doubts.update(np.flatnonzero(_counts(colons, values) != _counts(characters == ord(":"), forms)).tolist())
     return doubts
+
+
+def _most_lost_bytes(values: list[bytes], forms: list[bytes]) -> int:
+    """A form's line end is not counted."""
+    return max(map(sub, map(len, values), map(len, forms)), default=0) + 1
+
+
+def _may_repeat_a_field(values: list[bytes], forms: list[bytes], written: bytes) -> set[int]:
+    """A repeated field loses a colon when it is written again."""
+    read, kept = _colons(b"".join(values)), np.frombuffer(written, np.uint8) == ord(":")
+    if np.count_nonzero(read) == np.count_nonzero(kept):
+        return set()
+    return set(np.flatnonzero(_counts(read, values) != _counts(kept, forms)).tolist())
 
 
 def _counts(marks: NDArray[np.bool_], texts: list[bytes]) -> NDArray[np.intp]:

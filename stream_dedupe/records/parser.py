@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from operator import add
 from typing import Any, Protocol
 
 from xxhash import xxh3_128_digest
@@ -21,6 +20,8 @@ from stream_dedupe.records.types import FieldType, Spelling, convert
 CHUNK_BYTES = 128 * 1024
 """Values are parsed this much at a time, so that the documents fit in the core's own cache. Other machines on the same
 host may leave little of the shared one."""
+_CHUNK_RECORDS = 100
+"""A chunk has a fixed cost too, which fewer records than this do not repay."""
 
 Errors = dict[int, BadRecordError]
 
@@ -71,7 +72,7 @@ class RowParser:
     def parse_in_place(self, records: Records) -> tuple[Rows, Errors]:
         """A row for every record, and the errors by index. The columns of a row that has an error mean nothing."""
         rows, errors = Rows(*records.columns()[:6]), {}
-        for chunk in records.cut(CHUNK_BYTES):
+        for chunk in records.cut(CHUNK_BYTES, _CHUNK_RECORDS):
             start = len(rows.fingerprints)
             errors.update({start + index: error for index, error in self._parse_chunk(chunk, rows).items()})
         if self._value_types:
@@ -168,8 +169,6 @@ class RowParser:
         seed, keyless_seed = self._seed, self._seed ^ 1
         if fields.KAFKA_KEY in self._rules.ignore:
             return list(map(xxh3_128_digest, forms, repeat(keyless_seed)))
-        if all(kafka_keys):
-            return list(map(xxh3_128_digest, map(add, forms, kafka_keys), repeat(seed)))
         return [
             xxh3_128_digest(form, keyless_seed) if key is None else xxh3_128_digest(form + key, seed)
             for form, key in zip(forms, kafka_keys)

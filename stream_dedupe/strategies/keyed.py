@@ -41,8 +41,6 @@ class Routing:
             return np.array([origin.partition for origin in rows.origins], np.int64)
         if rows.row_keys or not self.by_kafka_key:
             return java_hashes(rows.row_keys or rows.fingerprints)
-        if all(rows.keys):
-            return java_hashes(rows.keys)
         return java_hashes([other if key is None else key for key, other in zip(rows.keys, rows.fingerprints)])
 
 

@@ -18,3 +18,8 @@ def test_the_pieces_of_a_batch_join_to_make_it_again(values, piece_bytes):
 def test_pieces_are_of_about_the_size_asked_for():
     records = Records.of_rows([b"x" * 900] * 1000, Origin())
     assert [round(piece.size(), -4) for piece in records.cut(100_000)] == [100_000] * 9 + [90_000]
+
+
+def test_pieces_are_larger_where_they_would_be_too_short():
+    records = Records.of_rows([b"x" * 900] * 1000, Origin())
+    assert list(map(len, records.cut(100_000, least_records=300))) == [334, 334, 332]
