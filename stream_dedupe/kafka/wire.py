@@ -13,7 +13,7 @@ from fastcrc import crc32
 
 from stream_dedupe.records.batch import Records, batch_bytes
 
-_PREFIX = Struct(">8xi5xI")
+_PREFIX = Struct(">8xI5xI")
 """A batch starts with its offset, its length, a leader epoch, its format, and the CRC32C of all the rest."""
 _UNCOUNTED_BYTES = 12
 _KEY, _VALUE, _HEADERS, _TIMESTAMP, _OFFSET = map(attrgetter, ["key", "value", "headers", "timestamp", "offset"])
@@ -21,14 +21,18 @@ _KEY, _VALUE, _HEADERS, _TIMESTAMP, _OFFSET = map(attrgetter, ["key", "value", "
 
 def whole_batches(data: bytes | None) -> deque[Any]:
     """aiokafka's batches, still compressed. A response may end with part of a batch, which is left out."""
-    batches, rest = deque(iter(MemoryRecords(data or b"").next_batch, None)), memoryview(data or b"")
-    for batch in batches:
-        length, checksum = _PREFIX.unpack_from(rest)
-        end = _UNCOUNTED_BYTES + length
+    batches: deque[Any] = deque()
+    data, end = data or b"", 0
+    while end + _PREFIX.size <= len(data):
+        length, checksum = _PREFIX.unpack_from(data, end)
+        raw = data[end : (end := end + _UNCOUNTED_BYTES + length)]
+        # One at a time, as aiokafka takes the format of the first batch for that of all.
+        if (batch := MemoryRecords(raw).next_batch()) is None:
+            break
         # aiokafka's own check is ten times slower, but it also knows the formats from before Kafka 0.11.
-        if crc32.iscsi(rest[_PREFIX.size : end]) != checksum and not batch.validate_crc():
+        if crc32.iscsi(memoryview(raw)[_PREFIX.size :]) != checksum and not batch.validate_crc():
             raise CorruptRecordException("a batch has a wrong checksum")
-        rest = rest[end:]
+        batches.append(batch)
     return batches
 
 

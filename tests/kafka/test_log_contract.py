@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from random import Random
 
 import pytest
 
@@ -196,6 +197,32 @@ async def test_a_paused_partition_is_left_alone(log, topic, first):
     assert await read_until(reader, first, 1) == [b"a"]
     reader.assign({second: 0})
     assert (await read_until(reader, second, 1), reader.positions) == ([b"b"], {second: 1})
+
+
+async def test_fetching_ahead_repeats_and_skips_nothing_whatever_is_paused_or_moved(log, topic):
+    random, partitions = Random(1), [Partition(topic, number) for number in range(2)]
+    sent = {partition: [] for partition in partitions}
+    for _ in range(30):
+        batches = {partition: Messages() for partition in partitions}
+        for partition, batch in batches.items():
+            for _ in range(10):
+                batch.add(None, random.randbytes(20_000), NOW_MS)
+            sent[partition] += batch.values
+        await log.append(batches)
+
+    positions = dict.fromkeys(partitions, 0)
+    reader = await log.reader(positions)
+    while min(positions.values()) < 300:
+        reader.pause(random.sample(partitions, 1) if random.random() < 0.3 else [])
+        if random.random() < 0.1:
+            moved = random.choice(partitions)
+            positions[moved] = max(0, positions[moved] - random.randrange(15))
+            reader.assign(positions)
+        for partition, records in (await reader.read(0.01, 100_000)).items():
+            start, positions[partition] = positions[partition], positions[partition] + len(records)
+            assert records.offsets == list(range(start, positions[partition]))
+            assert records.values == sent[partition][start : positions[partition]]
+        assert reader.positions == positions
 
 
 async def test_a_time_leads_to_its_first_record_or_to_the_end(log, first):
