@@ -153,10 +153,10 @@ class Shard:
         if sweeping:
             self._sweep_a_slice(transaction)
         if batch or sweeping or transaction.batches:
-            self._launch(transaction)
+            commit = self._launch(transaction)
             # The batch is freed whole before the next is read. If their objects shared memory pages, those would soon
             # be in no order, and each step would wait for the processor's cache: a fifth of all the time.
-            await transaction.encoded.wait()
+            await asyncio.wait([transaction.encoded, commit], return_when=asyncio.FIRST_COMPLETED)
         else:
             self._report()
         if stop:
@@ -237,13 +237,12 @@ class Shard:
         header = self._follower.header
         return Transaction(replace(header, clock_ms=max(header.clock_ms, self._upkeep.clock_ms)), self._now_ms())
 
-    def _launch(self, transaction: Transaction) -> None:
+    def _launch(self, transaction: Transaction) -> asyncio.Task[None]:
         if self._pipeline.on_reject == "stop" and transaction.rejected:
             raise self._rejection(transaction)
         self._committed_at = self._time()
         self._commit = asyncio.create_task(self._commit_and_count(transaction))
-        encoded = transaction.encoded
-        self._commit.add_done_callback(lambda _: encoded.set())
+        return self._commit
 
     async def _commit_and_count(self, transaction: Transaction) -> None:
         began = self._time()

@@ -34,8 +34,8 @@ class Transaction:
     reports: list[dict[str, Any]] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     rejected: SetAside = field(default_factory=SetAside)
-    encoded: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when the writer has its own copy of the output, and `batches` has let go of it."""
+    encoded: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    """Done when the writer has its own copy of the output, and `batches` has let go of it."""
 
     def note(self, **header_fields: Any) -> None:
         self.header = replace(self.header, **header_fields)
@@ -54,7 +54,10 @@ class Transaction:
             self.note(purges=self.header.purges + decision.purge, row_version=outbox.row_version)
 
     def pack_changes(self, partition: Partition) -> bytes:
-        """Move the entries into `batches`, for this changelog. Returns those that the store needs, packed."""
+        """Move the entries into `batches`, for this changelog. Returns those that the store needs, packed.
+
+        They wait for the commit as bytes, so that their objects are freed with the rest of their batch.
+        """
         entries = self.relogged | self.changes if self.relogged else self.changes
         logged, sweep = changelog.pack(entries), self.header.sweep
         self.note(sweep=replace(sweep, logged=sweep.logged + weight(len(entries), len(logged))))
@@ -96,7 +99,7 @@ class Committer:
     def _release_output(self, transaction: Transaction) -> None:
         for partition in [at for at in transaction.batches if at.topic == self.deployment.pipeline.output]:
             del transaction.batches[partition]
-        transaction.encoded.set()
+        transaction.encoded.set_result(None)
 
     def _offsets(self, header: Header) -> dict[Partition, int]:
         offsets = {partition: position.next_offset for partition, position in header.positions.items()}
