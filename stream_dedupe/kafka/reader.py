@@ -128,11 +128,11 @@ class KafkaReader:
                     position = max(position, next_offset)
                     if room <= 0:
                         break
-                else:
-                    self._pieces.remove(piece)
             except UnicodeDecodeError:
                 raise DedupeError(f"{partition} has a header name that is not UTF-8, from offset {position}.") from None
             self.positions[partition] = position
+            if position >= piece.next_offset:
+                self._pieces.remove(piece)
             if room <= 0:
                 break
         for partition, records in batch.items():

@@ -1,9 +1,10 @@
 """The clients of one connection: started alike, called under a deadline, and discarded together."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -58,8 +59,6 @@ class Session:
 
 
 def by_topic(entries: Mapping[Partition, tuple[Any, ...]]) -> list[tuple[str, list[tuple[Any, ...]]]]:
-    """The nesting that Kafka's requests use."""
-    topics = defaultdict(list)
-    for partition, entry in entries.items():
-        topics[partition.topic].append((partition.number, *entry))
-    return list(topics.items())
+    """The nesting that Kafka's requests use. A topic may come more than once, so that the order is kept."""
+    runs = groupby(entries, attrgetter("topic"))
+    return [(topic, [(partition.number, *entries[partition]) for partition in run]) for topic, run in runs]

@@ -225,6 +225,19 @@ async def test_fetching_ahead_repeats_and_skips_nothing_whatever_is_paused_or_mo
         assert reader.positions == positions
 
 
+async def test_a_backlog_beside_an_idle_partition_does_not_starve_another_topic(broker):
+    cluster = KafkaCluster(KafkaSettings(bootstrap_servers=broker.address), read_bytes=2**20)
+    async with cluster.connect() as log:
+        busy, other = (Partition(f"contract-{uuid.uuid4().hex[:10]}", 1) for _ in range(2))
+        await log.create_topics([Topic(partition.topic, 2, {}) for partition in (busy, other)])
+        for partition in [other] + [busy] * 10:
+            await log.append({partition: Messages([None], [Random(1).randbytes(700_000)], [()], [NOW_MS])})
+
+        reader = await log.reader({Partition(busy.topic, 0): 0, busy: 0, other: 0})
+        await read_until(reader, other, 1)
+        assert reader.positions[busy] <= 2
+
+
 async def test_a_time_leads_to_its_first_record_or_to_the_end(log, first):
     await log.append({first: messages("abc")})
     assert [(await log.offsets_at([first], NOW_MS + ms))[first] for ms in (-1, 1, 9)] == [0, 1, 3]
