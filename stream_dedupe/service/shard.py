@@ -247,7 +247,7 @@ class Shard:
     async def _commit_and_count(self, transaction: Transaction) -> None:
         began = self._time()
         next_offsets = await self._committer.commit(transaction, self._totals.count)
-        self._throttle.note(self._time() - began, transaction.batches[self._deployment.changelog(self._number)].size())
+        self._throttle.note(self._time() - began, transaction.changed_bytes)
         self._shuffle.note_sent(transaction.batches, next_offsets)
         self._report()
 

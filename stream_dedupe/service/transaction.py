@@ -31,6 +31,8 @@ class Transaction:
     changes: Changes = field(default_factory=dict)
     relogged: Changes = field(default_factory=dict)
     """Entries for the changelog alone: the store has them already."""
+    changed_bytes: int = 0
+    """The size of `changes`, once they are packed."""
     reports: list[dict[str, Any]] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     rejected: SetAside = field(default_factory=SetAside)
@@ -63,7 +65,7 @@ class Transaction:
         self.note(sweep=replace(sweep, logged=sweep.logged + weight(len(entries), len(logged))))
         self.batches.add(partition, changelog.encode(logged, None, self.now_ms))
         own = changelog.pack(self.changes) if self.relogged else logged
-        self.changes, self.relogged = {}, {}
+        self.changes, self.relogged, self.changed_bytes = {}, {}, len(own)
         return own
 
 
