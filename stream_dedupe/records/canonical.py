@@ -126,13 +126,24 @@ class Canonicalizer:
 
 def _outsized(forms: list[bytes], written: bytes) -> set[int]:
     """The forms that nest too deeply, or may spell out a number that needs an exponent."""
-    characters = np.frombuffer(written, np.uint8)
-    # Only a value with more than MAX_DEPTH brackets can be too deep. Setting bit 5 turns `[` into `{`.
-    [crowded] = (_counts(characters | 0x20 == ord("{"), forms) > MAX_DEPTH).nonzero()
-    doubts = {index for index in crowded.tolist() if _depth(forms[index]) > MAX_DEPTH}
+    doubts = {index for index in _crowded(forms, written) if _depth(forms[index]) > MAX_DEPTH}
     if _ZEROS in written:
         doubts.update(index for index, form in enumerate(forms) if _ZEROS in form)
     return doubts
+
+
+def _crowded(forms: list[bytes], written: bytes) -> list[int]:
+    """The forms that have enough opening brackets to be too deep, and perhaps a few more.
+
+    Brackets are counted in blocks of 64 characters, so the end of a form counts for the next. That hides nothing: more
+    than MAX_DEPTH closing brackets follow those that make a form too deep.
+    """
+    characters = np.frombuffer(written, np.uint8, len(written) // 64 * 64)
+    # Setting bit 5 turns `[` into `{`.
+    blocks = np.packbits(characters | 0x20 == ord("{")).view(np.uint64)
+    before = np.concatenate([[0], np.bitwise_count(blocks)]).cumsum()[_bounds(forms) // 64]
+    crowded: list[int] = (before[1:] - before[:-1] > MAX_DEPTH).nonzero()[0].tolist()
+    return crowded
 
 
 def _most_lost_bytes(values: list[bytes], forms: list[bytes]) -> int:
@@ -150,9 +161,12 @@ def _may_repeat_a_field(values: list[bytes], forms: list[bytes], written: bytes)
 
 def _counts(marks: NDArray[np.bool_], texts: list[bytes]) -> NDArray[np.intp]:
     """How many of each text's characters are marked. `marks` covers the texts, joined."""
-    bounds = np.fromiter(accumulate(map(len, texts), initial=0), np.int64, len(texts) + 1)
-    before = marks.nonzero()[0].searchsorted(bounds)
-    return before[1:] - before[:-1]
+    return np.diff(marks.nonzero()[0].searchsorted(_bounds(texts)))
+
+
+def _bounds(texts: list[bytes]) -> NDArray[np.int64]:
+    """Where each text starts when they are joined, and where the last ends."""
+    return np.fromiter(accumulate(map(len, texts), initial=0), np.int64, len(texts) + 1)
 
 
 def _colons(text: bytes) -> NDArray[np.bool_]:

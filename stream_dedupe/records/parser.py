@@ -20,7 +20,7 @@ from stream_dedupe.records.types import FieldType, Spelling, convert
 CHUNK_BYTES = 128 * 1024
 """Values are parsed this much at a time, so that the documents fit in the core's own cache. Other machines on the same
 host may leave little of the shared one."""
-_CHUNK_RECORDS = 100
+_CHUNK_RECORDS = 64
 """A chunk has a fixed cost too, which fewer records than this do not repay."""
 
 Errors = dict[int, BadRecordError]

@@ -138,6 +138,13 @@ def test_depth_is_limited(depth, reason):
     assert reason_for({"a": "[" * depth}) is None
 
 
+def test_depth_is_judged_alike_wherever_a_value_lies_in_its_batch():
+    deepest, too_deep = ('{"a":' + "[" * depth + "]" * depth + "}" for depth in (127, 128))
+    for padding in range(130):
+        rows, rejected = parse([{"a": "x" * padding}, too_deep, {"a": [[]] * 40}, deepest, too_deep])
+        assert (rows.offsets, rejected.reasons) == ([0, 2, 3], ["too_deep"] * 2)
+
+
 @pytest.mark.parametrize(
     ("value", "reason"),
     [
